@@ -1,0 +1,5 @@
+//! Storage levels, shared memory and checkpoints for every process on a Linux machine.
+
+pub mod checkpoint;
+pub mod codec;
+pub mod types;

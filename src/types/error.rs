@@ -1,0 +1,128 @@
+use std::{fmt, io};
+
+use arrow_schema::ArrowError;
+use serde::{Deserialize, Serialize};
+
+/// The result of anything in blockd that can fail.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Why a call failed, grouped by what the caller should do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// Nothing has this name.
+    NotFound,
+    /// The value did not survive a restart. Put it again, or delete it.
+    Lost,
+    /// A budget or the file system is full. Nothing was changed.
+    StoreFull,
+    /// Stored bytes fail their checks.
+    Corrupt,
+    /// The level asks for more copies than there are daemons.
+    NotEnoughReplicas,
+    /// The daemon cannot be reached. A write that was in flight may or may not have happened.
+    Unavailable,
+    /// The call or its input is wrong, and will fail again as it is.
+    Invalid,
+    /// The operating system refused something.
+    Io,
+    /// The caller's interrupt check ended a wait.
+    Interrupted,
+}
+
+/// A failure: its kind, and a message that says what failed, why, and what to do.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Error {
+    kind: ErrorKind,
+    message: String,
+}
+
+impl Error {
+    /// An error of any kind.
+    pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
+        Self { kind, message: message.into() }
+    }
+
+    /// An [`ErrorKind::Invalid`] error.
+    pub fn invalid(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Invalid, message)
+    }
+
+    /// An [`ErrorKind::Corrupt`] error.
+    pub fn corrupt(message: impl Into<String>) -> Self {
+        Self::new(ErrorKind::Corrupt, message)
+    }
+
+    /// What the caller should do about it.
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.message)
+    }
+}
+
+impl std::error::Error for Error {}
+
+// An `Error` keeps its kind on a trip through `Read`, `Write` or a `RecordBatchReader`.
+
+impl From<io::Error> for Error {
+    fn from(error: io::Error) -> Self {
+        error.downcast().unwrap_or_else(|error| {
+            let kind = match error.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::StoreFull,
+                _ => ErrorKind::Io,
+            };
+            Self::new(kind, error.to_string())
+        })
+    }
+}
+
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        Self::other(error)
+    }
+}
+
+impl From<rustix::io::Errno> for Error {
+    fn from(errno: rustix::io::Errno) -> Self {
+        io::Error::from(errno).into()
+    }
+}
+
+impl From<ArrowError> for Error {
+    fn from(error: ArrowError) -> Self {
+        match error {
+            ArrowError::IoError(_, source) => source.into(),
+            ArrowError::ExternalError(source) => match source.downcast() {
+                Ok(ours) => *ours,
+                Err(other) => Self::invalid(other.to_string()),
+            },
+            other => Self::invalid(other.to_string()),
+        }
+    }
+}
+
+impl From<Error> for ArrowError {
+    fn from(error: Error) -> Self {
+        Self::ExternalError(Box::new(error))
+    }
+}
+
+/// Puts "what failed" in front of an error's message, and keeps its kind.
+pub trait Context<T> {
+    /// On an error, the message becomes `"{what}: {cause}"`.
+    fn context<S: fmt::Display>(self, what: impl FnOnce() -> S) -> Result<T>;
+}
+
+impl<T, E: Into<Error>> Context<T> for Result<T, E> {
+    fn context<S: fmt::Display>(self, what: impl FnOnce() -> S) -> Result<T> {
+        self.map_err(|error| {
+            let error = error.into();
+            Error::new(error.kind, format!("{}: {error}", what()))
+        })
+    }
+}

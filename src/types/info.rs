@@ -1,0 +1,136 @@
+use std::{
+    fmt,
+    ops::{Index, IndexMut},
+};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Level, Tier};
+
+/// What a value is, which decides how its bytes are laid out.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// Bytes as they are.
+    Bytes,
+    /// An Arrow table, as an uncompressed IPC stream.
+    Table,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Bytes => "bytes",
+            Self::Table => "table",
+        })
+    }
+}
+
+/// One `T` for each tier.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Tiers<T> {
+    /// For shared memory.
+    pub memory: T,
+    /// For the off-heap files.
+    pub off_heap: T,
+    /// For RocksDB.
+    pub disk: T,
+}
+
+impl<T> Tiers<T> {
+    /// Each tier with its `T`, fastest first.
+    pub fn iter(&self) -> impl Iterator<Item = (Tier, &T)> {
+        [Tier::Memory, Tier::OffHeap, Tier::Disk].into_iter().map(|tier| (tier, &self[tier]))
+    }
+}
+
+impl<T> Index<Tier> for Tiers<T> {
+    type Output = T;
+
+    fn index(&self, tier: Tier) -> &T {
+        match tier {
+            Tier::Memory => &self.memory,
+            Tier::OffHeap => &self.off_heap,
+            Tier::Disk => &self.disk,
+        }
+    }
+}
+
+impl<T> IndexMut<Tier> for Tiers<T> {
+    fn index_mut(&mut self, tier: Tier) -> &mut T {
+        match tier {
+            Tier::Memory => &mut self.memory,
+            Tier::OffHeap => &mut self.off_heap,
+            Tier::Disk => &mut self.disk,
+        }
+    }
+}
+
+/// What the store knows about one name.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Info {
+    /// The name.
+    pub name: String,
+    /// What the value is.
+    pub kind: Kind,
+    /// Its storage level.
+    pub level: Level,
+    /// Different for every put, and never reused.
+    pub version: u64,
+    /// Bytes before compression.
+    pub size: u64,
+    /// Rows, for a table.
+    pub rows: Option<u64>,
+    /// The bytes that it occupies in each tier, rounding included.
+    pub stored: Tiers<u64>,
+    /// Whether it failed to survive a restart or was found damaged.
+    pub lost: bool,
+    /// When it was put, in milliseconds since the Unix epoch.
+    pub created_ms: u64,
+    /// When its TTL ends, in milliseconds since the Unix epoch.
+    pub expires_ms: Option<u64>,
+}
+
+/// Where the bytes of one tier are. `used` is `stored + reserved + pinned + index`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TierStats {
+    /// The budget.
+    pub capacity: u64,
+    /// Everything that counts against the budget.
+    pub used: u64,
+    /// The largest value that fits without evicting anything.
+    pub free: u64,
+    /// How many values have a copy here.
+    pub blocks: u64,
+    /// Bytes in those copies.
+    pub stored: u64,
+    /// Bytes set aside for writes in progress and, on disk, for values yet to be spilled.
+    pub reserved: u64,
+    /// Bytes of deleted, replaced or evicted values that readers still hold.
+    pub pinned: u64,
+    /// The part of the index beyond its allowance. Memory only.
+    pub index: u64,
+    /// Free bytes that are kept for reuse and go back to the system when idle. Memory only.
+    pub pooled: u64,
+}
+
+/// The state of a running store. Counts start at zero with each daemon.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Stats {
+    /// The bytes in each tier.
+    pub tiers: Tiers<TierStats>,
+    /// How many names there are, lost ones included.
+    pub names: u64,
+    /// The memory that the whole index takes.
+    pub index_bytes: u64,
+    /// What the catalog's files take beyond the small values in them.
+    pub catalog_bytes: u64,
+    /// Reads answered by each tier.
+    pub hits: Tiers<u64>,
+    /// Reads of names that were missing or lost.
+    pub misses: u64,
+    /// Values written to disk by eviction, `flush` or `stop`.
+    pub spills: u64,
+    /// Values brought back from disk by a read.
+    pub promotions: u64,
+}
