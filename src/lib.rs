@@ -3,3 +3,5 @@
 pub mod checkpoint;
 pub mod codec;
 pub mod types;
+
+pub use types::{Error, ErrorKind, Info, Kind, Level, Result, Stats, Tier, TierStats, Tiers};

@@ -15,6 +15,12 @@ pub enum Kind {
     Bytes,
     /// An Arrow table, as an uncompressed IPC stream.
     Table,
+    /// UTF-8 text.
+    Text,
+    /// An n-dimensional array, laid out as a NumPy `.npy` file.
+    Array,
+    /// An object that only the binding that wrote it can read, such as a pickle.
+    Object,
 }
 
 impl fmt::Display for Kind {
@@ -22,6 +28,9 @@ impl fmt::Display for Kind {
         f.pad(match self {
             Self::Bytes => "bytes",
             Self::Table => "table",
+            Self::Text => "text",
+            Self::Array => "array",
+            Self::Object => "object",
         })
     }
 }
