@@ -151,7 +151,7 @@ impl Level {
     }
 
     /// Whether the value is compressed in its home tier.
-    pub(crate) fn packs(self) -> bool {
+    pub fn packs(self) -> bool {
         self.flags & (OFF_HEAP | DESERIALIZED) == 0
     }
 }

@@ -10,7 +10,8 @@ pub fn parse_size(text: &str) -> Result<u64> {
     let text = text.trim();
     let config = parse_size::Config::new();
     let config = if text.ends_with(['b', 'B']) { config } else { config.with_binary() };
-    let refuse = || Error::invalid(format!("{text:?} is not a size. Write it like 512MiB, 4g or 1.5GB."));
+    let refuse =
+        || Error::invalid(format!("{text:?} is not a size. Write it like 512MiB, 4g or 1.5GB."));
     // The parser skips spaces between digits, which would read "1 5g" as 15 GiB.
     if text.split_whitespace().skip(1).any(|word| word.starts_with(|c: char| c.is_ascii_digit())) {
         return Err(refuse());
@@ -21,7 +22,9 @@ pub fn parse_size(text: &str) -> Result<u64> {
 /// Reads `90s`, `2h`, `1.5 days` or `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
     humantime::parse_duration(text.trim()).map_err(|cause| {
-        Error::invalid(format!("{text:?} is not a duration ({cause}). Write it like 90s, 2h or 7d."))
+        Error::invalid(format!(
+            "{text:?} is not a duration ({cause}). Write it like 90s, 2h or 7d."
+        ))
     })
 }
 
