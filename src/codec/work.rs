@@ -1,0 +1,45 @@
+//! Work is done in waves: a bounded amount is read, done in parallel, and handed on in order.
+//!
+//! Nothing is in flight between calls, so an encoder or a reader can be dropped, used on a thread
+//! of the pool, or carried over a `fork`.
+
+use std::iter;
+
+use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
+use arrow_schema::SchemaRef;
+use rayon::prelude::*;
+
+use crate::types::{Result, parallel};
+
+/// Below this, waking the pool costs more than it saves.
+const MIN_PARALLEL_BYTES: u64 = 512 << 10;
+
+/// Does each of `jobs`, which come to about `bytes` of work, and keeps their order.
+pub fn map<J: Send, T: Send>(
+    jobs: Vec<J>,
+    bytes: u64,
+    work: impl Fn(J) -> Result<T> + Send + Sync,
+) -> Result<Vec<T>> {
+    if jobs.len() < 2 || bytes < MIN_PARALLEL_BYTES {
+        return jobs.into_iter().map(work).collect();
+    }
+    parallel::pool().install(|| jobs.into_par_iter().map(work).collect())
+}
+
+/// A reader that calls `next` for each batch. It ends at the first error, so that a caller who
+/// reads on cannot take the rest for a whole table.
+pub fn batch_reader(
+    schema: SchemaRef,
+    mut next: impl FnMut() -> Result<Option<RecordBatch>> + Send + 'static,
+) -> Box<dyn RecordBatchReader + Send> {
+    let mut ended = false;
+    let batches = iter::from_fn(move || {
+        if ended {
+            return None;
+        }
+        let batch = next();
+        ended = !matches!(batch, Ok(Some(_)));
+        batch.map_err(Into::into).transpose()
+    });
+    Box::new(RecordBatchIterator::new(batches, schema))
+}
