@@ -1,1 +1,30 @@
-//! Checkpoints.
+//! Checkpoints: a directory of packed part files, and a manifest that is committed last.
+//!
+//! They need no daemon. `format-spec/checkpoint.md` describes the bytes.
+//!
+//! ```
+//! use std::io::Read;
+//!
+//! use blockd::{Kind, checkpoint::{self, Checkpoint, Options}};
+//!
+//! let dir = tempfile::tempdir()?;
+//! let path = dir.path().join("notes");
+//! checkpoint::write_bytes(&path, Kind::Text, "so far, so good".as_bytes(), &Options::default())?;
+//!
+//! let mut text = String::new();
+//! Checkpoint::open(&path)?.reader()?.read_to_string(&mut text)?;
+//! assert_eq!(text, "so far, so good");
+//! # Ok::<(), blockd::Error>(())
+//! ```
+
+mod directory;
+mod draft;
+mod manifest;
+mod read;
+mod report;
+mod write;
+
+pub use draft::commit_file;
+pub use read::Checkpoint;
+pub use report::{ColumnReport, PartReport, Report};
+pub use write::{Options, write_bytes, write_table};

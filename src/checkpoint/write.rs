@@ -1,0 +1,132 @@
+//! Streams a value into parts.
+
+use std::{
+    io::{Read, Write},
+    path::Path,
+    sync::Arc,
+};
+
+use arrow_array::RecordBatchReader;
+use arrow_buffer::Buffer;
+
+use super::{
+    Checkpoint,
+    draft::Draft,
+    manifest::{Manifest, part_file},
+};
+use crate::{
+    codec::{
+        self, BytesEncoder, TableEncoder,
+        container::{Owner, Summary},
+    },
+    types::{Context, Error, Kind, Result},
+};
+
+const DEFAULT_PART_BYTES: u64 = 512 << 20;
+
+/// How much is read at once, which is enough to be encoded in parallel.
+const READ_BYTES: u64 = 8 << 20;
+
+/// How a checkpoint is written.
+#[derive(Clone, Debug)]
+pub struct Options {
+    part_bytes: u64,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { part_bytes: DEFAULT_PART_BYTES }
+    }
+}
+
+impl Options {
+    /// Starts a new part after about this many bytes before encoding. The default is 512 MiB.
+    pub fn with_part_bytes(mut self, part_bytes: u64) -> Self {
+        self.part_bytes = part_bytes.max(1);
+        self
+    }
+}
+
+/// Writes a table of any size as a durable checkpoint, in bounded memory.
+///
+/// `path` must not exist, or must be an empty directory; missing parents are made. A write that
+/// fails leaves nothing behind.
+pub fn write_table(
+    path: &Path,
+    batches: impl RecordBatchReader,
+    options: &Options,
+) -> Result<Checkpoint> {
+    let schema = batches.schema();
+    let mut slices = batches
+        .flat_map(|batch| match batch {
+            Ok(batch) => codec::slices(&batch).into_iter().map(Ok).collect(),
+            Err(error) => vec![Err(error)],
+        })
+        .peekable();
+    write_parts(path, Manifest::new(Kind::Table, Some(schema.clone())), |out, owner| {
+        let mut encoder = TableEncoder::new(out, schema.clone())?;
+        let mut room = options.part_bytes;
+        while room > 0
+            && let Some((slice, bytes)) = slices.next().transpose()?
+        {
+            encoder.write(&slice)?;
+            room = room.saturating_sub(bytes as u64);
+        }
+        Ok((encoder.finish_as(Some(owner))?.1, slices.peek().is_some()))
+    })
+}
+
+/// Writes a value of any kind but a table as a durable checkpoint, on the terms of
+/// [`write_table`].
+pub fn write_bytes(
+    path: &Path,
+    kind: Kind,
+    mut bytes: impl Read,
+    options: &Options,
+) -> Result<Checkpoint> {
+    if kind == Kind::Table {
+        return Err(Error::invalid("a table is not checkpointed as bytes. Use `write_table`."));
+    }
+    // Holds what has been read and not written, which tells whether another part is needed.
+    let mut ahead = Vec::new();
+    write_parts(path, Manifest::new(kind, None), |out, owner| {
+        let mut encoder = BytesEncoder::new(out);
+        let mut room = options.part_bytes;
+        loop {
+            if ahead.is_empty() {
+                bytes.by_ref().take(READ_BYTES).read_to_end(&mut ahead)?;
+            }
+            let len = room.min(ahead.len() as u64) as usize;
+            if len == 0 {
+                return Ok((encoder.finish_as(Some(owner))?.1, !ahead.is_empty()));
+            }
+            encoder.write_all(&ahead[..len])?;
+            ahead.drain(..len);
+            room -= len as u64;
+        }
+    })
+}
+
+/// Calls `write_part` for as long as it says that there is more, and commits the checkpoint.
+fn write_parts(
+    path: &Path,
+    mut manifest: Manifest,
+    mut write_part: impl FnMut(&mut dyn Write, Owner) -> Result<(Summary, bool)>,
+) -> Result<Checkpoint> {
+    let mut write = || -> Result<Checkpoint> {
+        let mut draft = Draft::create(path)?;
+        loop {
+            let number = manifest.parts.len();
+            let owner = manifest.owner(number);
+            let (part, more) = draft.add_file(&part_file(number), |out| write_part(out, owner))?;
+            manifest.parts.push(part);
+            if !more {
+                // As a reader will see it: storing a schema turns an empty time zone into none.
+                let bytes = Buffer::from_vec(manifest.to_bytes()?);
+                let manifest = Manifest::read(Arc::new(bytes.clone()))?;
+                return Ok(Checkpoint::new(draft.commit(&bytes)?, manifest));
+            }
+        }
+    };
+    write().context(|| format!("cannot write the checkpoint {}", path.display()))
+}
