@@ -1,7 +1,37 @@
 //! Storage levels, shared memory and checkpoints for every process on a Linux machine.
+//!
+//! A [`Client`] talks to a daemon, and starts the user's own if none runs:
+//!
+//! ```no_run
+//! use blockd::{Client, Level};
+//!
+//! let store = Client::connect()?;
+//! store.put("weights", &vec![7_u8; 1 << 30], Level::MEMORY_AND_DISK)?;
+//!
+//! // In any process, with no copy:
+//! let weights = store.get("weights")?;
+//! assert_eq!(weights[0], 7);
+//! # Ok::<(), blockd::Error>(())
+//! ```
+//!
+//! With `default-features = false` this crate is the client, the [`checkpoint`] format and the
+//! [`codec`], and does not compile RocksDB.
+
+// Half of the protocol and of the shared-memory code serves only the daemon.
+#![cfg_attr(not(feature = "daemon"), allow(dead_code))]
 
 pub mod checkpoint;
+mod client;
 pub mod codec;
+#[cfg(feature = "daemon")]
+pub mod daemon;
+mod protocol;
+mod shm;
+#[cfg(feature = "daemon")]
+mod store;
 pub mod types;
 
-pub use types::{Error, ErrorKind, Info, Kind, Level, Result, Stats, Tier, TierStats, Tiers};
+pub use client::{
+    Client, Draft, PrivateDaemon, PutOptions, Source, Table, Value, View, set_interrupt_check,
+};
+pub use types::{Error, ErrorKind, Info, Kind, Level, Meta, Result, Stats, Tier, TierStats, Tiers};

@@ -1,3 +1,5 @@
-//! A command.
+//! The `blockd` command.
 
-fn main() {}
+fn main() {
+    blockd::daemon::main()
+}

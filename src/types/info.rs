@@ -47,9 +47,14 @@ pub struct Tiers<T> {
 }
 
 impl<T> Tiers<T> {
+    /// What `make` gives for each tier.
+    pub fn from_fn(mut make: impl FnMut(Tier) -> T) -> Self {
+        Self { memory: make(Tier::Memory), off_heap: make(Tier::OffHeap), disk: make(Tier::Disk) }
+    }
+
     /// Each tier with its `T`, fastest first.
     pub fn iter(&self) -> impl Iterator<Item = (Tier, &T)> {
-        [Tier::Memory, Tier::OffHeap, Tier::Disk].into_iter().map(|tier| (tier, &self[tier]))
+        Tier::ALL.into_iter().map(|tier| (tier, &self[tier]))
     }
 }
 
@@ -73,6 +78,23 @@ impl<T> IndexMut<Tier> for Tiers<T> {
             Tier::Disk => &mut self.disk,
         }
     }
+}
+
+/// What is known of one version of a name, wherever it is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Meta {
+    /// Different for every put, and never reused.
+    pub version: u64,
+    /// Its storage level.
+    pub level: Level,
+    /// What the value is.
+    pub kind: Kind,
+    /// Bytes before compression.
+    pub size: u64,
+    /// Rows, for a table.
+    pub rows: u64,
+    /// The id of the user who put it. A value restored from a file has none.
+    pub author: Option<u32>,
 }
 
 /// What the store knows about one name.
@@ -119,7 +141,7 @@ pub struct TierStats {
     pub pinned: u64,
     /// The part of the index beyond its allowance. Memory only.
     pub index: u64,
-    /// Free bytes that are kept for reuse and go back to the system when idle. Memory only.
+    /// Free bytes that are kept for reuse. Whole pages of them go back to the system when idle.
     pub pooled: u64,
 }
 

@@ -16,6 +16,11 @@ pub enum Tier {
     Disk,
 }
 
+impl Tier {
+    /// Fastest first.
+    pub const ALL: [Self; 3] = [Self::Memory, Self::OffHeap, Self::Disk];
+}
+
 impl fmt::Display for Tier {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {

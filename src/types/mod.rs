@@ -9,5 +9,5 @@ pub mod paths;
 pub mod units;
 
 pub use error::{Context, Error, ErrorKind, Result};
-pub use info::{Info, Kind, Stats, TierStats, Tiers};
+pub use info::{Info, Kind, Meta, Stats, TierStats, Tiers};
 pub use level::{Level, Tier};

@@ -7,6 +7,9 @@ use super::{Error, Result};
 /// The socket's file name in a data directory.
 pub const SOCKET_FILE: &str = "blockd.sock";
 
+/// A daemon prints this and its socket's path once it answers.
+pub(crate) const READY_PREFIX: &str = "blockd is listening on ";
+
 /// `$XDG_STATE_HOME/blockd`, or `~/.local/state/blockd`.
 ///
 /// The default socket is in here too: `$XDG_RUNTIME_DIR` is unset under cron and removed at
@@ -22,4 +25,9 @@ pub fn default_dir() -> Result<PathBuf> {
 /// The socket that `BLOCKD_SOCKET` names, if it is set.
 pub fn socket_from_env() -> Option<PathBuf> {
     env::var_os("BLOCKD_SOCKET").filter(|path| !path.is_empty()).map(PathBuf::from)
+}
+
+/// The socket that clients use unless they are given one.
+pub fn default_socket() -> Result<PathBuf> {
+    socket_from_env().map_or_else(|| Ok(default_dir()?.join(SOCKET_FILE)), Ok)
 }

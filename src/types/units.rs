@@ -28,6 +28,11 @@ pub fn parse_duration(text: &str) -> Result<Duration> {
     })
 }
 
+/// Whole milliseconds, rounded up.
+pub(crate) fn millis(duration: Duration) -> u64 {
+    duration.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX)
+}
+
 /// Shows a size like `1.2 GiB`.
 pub fn show_size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()

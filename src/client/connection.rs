@@ -1,0 +1,325 @@
+//! One connection to the daemon, and the pool that a client keeps of them.
+
+use std::{
+    ffi::OsString,
+    io,
+    ops::{Deref, DerefMut},
+    os::{fd::AsFd, unix::ffi::OsStringExt},
+    path::PathBuf,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+    thread,
+    time::Duration,
+};
+
+use rustix::{
+    net::{AddressFamily, SocketFlags, SocketType, socket_with, sockopt},
+    process::Pid,
+};
+
+use super::launch;
+use crate::{
+    protocol::{Frame, Hello, Inbox, Outbox, Reply, Request, SEND_BUFFER_BYTES, with_address},
+    shm::{
+        Answer, Mailbox,
+        fork::{PrivateFd, Shield},
+    },
+    types::{Error, ErrorKind, Result},
+};
+
+/// How long to poll for a reply from a daemon that is known to be awake.
+const SPIN: Duration = Duration::from_micros(60);
+const INTERRUPT_INTERVAL: Duration = Duration::from_millis(100);
+const MAX_IDLE_CONNECTIONS: usize = 16;
+
+static INTERRUPT_CHECK: OnceLock<fn() -> bool> = OnceLock::new();
+
+/// Sets, once for the process, a function that long calls ask whether to give up with
+/// [`Interrupted`](ErrorKind::Interrupted). It runs on the thread that made the call.
+pub fn set_interrupt_check(is_interrupted: fn() -> bool) {
+    INTERRUPT_CHECK.get_or_init(|| is_interrupted);
+}
+
+pub fn check_interrupt() -> Result<()> {
+    match INTERRUPT_CHECK.get() {
+        Some(is_interrupted) if is_interrupted() => {
+            Err(Error::new(ErrorKind::Interrupted, "interrupted"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub fn unexpected() -> Error {
+    Error::new(ErrorKind::Io, "the daemon's reply does not fit the request")
+}
+
+#[derive(Debug)]
+pub struct Pool {
+    pub socket: PathBuf,
+    /// What to start if nothing listens.
+    daemon_program: Option<PathBuf>,
+    #[allow(clippy::vec_box, reason = "a lease moves its connection twice in each call")]
+    idle: Mutex<Vec<Box<Connection>>>,
+}
+
+impl Pool {
+    pub fn new(socket: PathBuf, daemon_program: Option<PathBuf>) -> Arc<Self> {
+        Arc::new(Self { socket, daemon_program, idle: Mutex::default() })
+    }
+
+    pub fn lease(self: &Arc<Self>) -> Result<Lease> {
+        let connection = loop {
+            match self.with_idle(Vec::pop) {
+                Some(inherited) if inherited.socket.get().is_err() => {}
+                Some(connection) => break connection,
+                None => break self.connect()?,
+            }
+        };
+        Ok(Lease {
+            pool: self.clone(),
+            connection: Some(connection),
+            is_unused: true,
+            holds: false,
+        })
+    }
+
+    pub fn close_idle(&self) {
+        self.with_idle(std::mem::take);
+    }
+
+    fn with_idle<T>(&self, act: impl FnOnce(&mut Vec<Box<Connection>>) -> T) -> T {
+        let _no_fork = Shield::raise();
+        act(&mut self.idle.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn connect(&self) -> Result<Box<Connection>> {
+        let socket = match (self.dial(), &self.daemon_program) {
+            (Err(_), Some(program)) => {
+                launch::start_shared(program, &self.socket, || self.dial().is_ok())?;
+                self.dial()
+            }
+            (dialled, _) => dialled,
+        };
+        let socket = socket.map_err(|cause| {
+            let remedy = match cause.kind() {
+                io::ErrorKind::PermissionDenied => "Only the daemon's own user gets in.",
+                _ => "Start blockd with that --socket, or check the path.",
+            };
+            let message =
+                format!("cannot reach a daemon at {}: {cause}. {remedy}", self.socket.display());
+            Error::new(ErrorKind::Unavailable, message)
+        })?;
+        Connection::greet(socket).map(Box::new).map_err(|fault| self.explain(fault))
+    }
+
+    fn dial(&self) -> io::Result<PrivateFd> {
+        let shield = Shield::raise();
+        let socket =
+            socket_with(AddressFamily::UNIX, SocketType::STREAM, SocketFlags::CLOEXEC, None)?;
+        let socket = shield.adopt(socket);
+        drop(shield);
+        let fd = socket.get()?;
+        sockopt::set_socket_send_buffer_size(fd, SEND_BUFFER_BYTES)?;
+        with_address(&self.socket, |address| {
+            rustix::io::retry_on_intr(|| rustix::net::connect(fd, address))
+        })?;
+        Ok(socket)
+    }
+
+    fn explain(&self, fault: io::Error) -> Error {
+        fault.downcast().unwrap_or_else(|cause| match cause.kind() {
+            io::ErrorKind::InvalidInput => Error::invalid(cause.to_string()),
+            _ if cause.raw_os_error() == Some(libc::EMFILE) => {
+                Error::new(ErrorKind::Io, format!("{cause}. Close some, or raise `ulimit -n`."))
+            }
+            _ => Error::new(
+                ErrorKind::Unavailable,
+                format!(
+                    "lost the connection to the daemon at {} ({cause}). A write that was in \
+                     flight may or may not have happened.",
+                    self.socket.display()
+                ),
+            ),
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Connection {
+    socket: PrivateFd,
+    mailbox: Mailbox,
+    inbox: Inbox,
+    outbox: Outbox,
+    /// Whether the daemon may still send something, which rules out another call.
+    is_mid_call: bool,
+    pub checkpoint_dir: PathBuf,
+}
+
+impl Connection {
+    fn greet(socket: PrivateFd) -> io::Result<Self> {
+        let (mailbox, file) = Mailbox::create()?;
+        let (inbox, outbox, checkpoint_dir) = Default::default();
+        let mut this = Self { socket, mailbox, inbox, outbox, is_mid_call: false, checkpoint_dir };
+        // A daemon that turns us away may close first, and its reason can still be read.
+        let _ = Outbox::send(
+            this.socket.get()?,
+            this.outbox.encode(&Hello::CURRENT, &[])?,
+            &[file.as_fd()],
+        );
+        this.await_socket(Duration::ZERO)?;
+        match this.inbox.receive(this.socket.get()?)?.header {
+            Reply::Welcome { checkpoint_dir } => {
+                this.checkpoint_dir = OsString::from_vec(checkpoint_dir).into()
+            }
+            Reply::Failed(error) => return Err(error.into()),
+            _ => return Err(unexpected().into()),
+        }
+        Ok(this)
+    }
+
+    /// The daemon's process, if it is in our PID namespace.
+    pub fn daemon_pid(&self) -> Option<Pid> {
+        crate::shm::process::peer(self.socket.get().ok()?).ok()?.1
+    }
+
+    /// Returns whether it went by the mailbox.
+    fn send(&mut self, request: &Request, payload: &[u8]) -> io::Result<bool> {
+        let (socket, frame) = (self.socket.get()?, self.outbox.encode(request, payload)?);
+        self.is_mid_call = true;
+        let has_reply = !matches!(request, Request::Write);
+        let posted = self.mailbox.post_request(has_reply.then_some(frame));
+        if !posted {
+            Outbox::send(socket, frame, &[])?;
+        }
+        self.is_mid_call = has_reply;
+        Ok(posted)
+    }
+
+    /// Returns once the reply has begun to arrive.
+    fn await_reply(&mut self, daemon_is_awake: bool) -> io::Result<()> {
+        match self.mailbox.await_reply(if daemon_is_awake { SPIN } else { Duration::ZERO }) {
+            Answer::Here => {
+                self.inbox.deliver(|buffer| self.mailbox.take_reply(buffer));
+                Ok(())
+            }
+            Answer::Soon => self.await_socket(SPIN),
+            Answer::Later => self.await_socket(Duration::ZERO),
+        }
+    }
+
+    fn await_socket(&mut self, mut spin: Duration) -> io::Result<()> {
+        while !self.inbox.wait(self.socket.get()?, std::mem::take(&mut spin), INTERRUPT_INTERVAL)? {
+            check_interrupt()?;
+        }
+        Ok(())
+    }
+}
+
+/// A connection that one caller has to itself. It goes back to the pool on drop.
+#[derive(Debug)]
+pub struct Lease {
+    pool: Arc<Pool>,
+    connection: Option<Box<Connection>>,
+    /// Until the first reply, a new connection would do as well as this one.
+    is_unused: bool,
+    /// Whether the daemon keeps something for this connection that must be let go of.
+    pub holds: bool,
+}
+
+impl Lease {
+    pub fn pool(&self) -> &Arc<Pool> {
+        &self.pool
+    }
+
+    pub fn call(&mut self, request: &Request, payload: &[u8]) -> Result<Frame<'_, Reply>> {
+        self.begin(request, payload)?;
+        let Connection { socket, inbox, is_mid_call, .. } =
+            &mut **self.connection.as_mut().expect(PRESENT);
+        let frame = socket.get().and_then(|socket| inbox.receive(socket));
+        let frame = frame.map_err(|fault| self.pool.explain(fault))?;
+        *is_mid_call = false;
+        match frame.header {
+            Reply::Failed(error) => Err(error),
+            _ => Ok(frame),
+        }
+    }
+
+    /// Appends to the connection's draft on disk.
+    pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
+        self.send(&Request::Write, bytes).map(drop).map_err(|fault| self.pool.explain(fault))
+    }
+
+    /// Reads from the value that the connection holds on disk.
+    pub fn read(&mut self, offset: u64, mut out: &mut [u8]) -> Result<()> {
+        if out.is_empty() {
+            return Ok(());
+        }
+        self.begin(&Request::Read { offset, len: out.len() as u64 }, &[])?;
+        let Connection { socket, inbox, is_mid_call, .. } =
+            &mut **self.connection.as_mut().expect(PRESENT);
+        let mut outcome = Ok(());
+        while !out.is_empty() && outcome.is_ok() {
+            let received = socket.get().and_then(|socket| inbox.receive_into(socket, out));
+            match received.map_err(|fault| self.pool.explain(fault))? {
+                (Reply::Data, len) => out = &mut out[len..],
+                (Reply::Failed(error), _) => outcome = Err(error),
+                _ => return Err(unexpected()),
+            }
+        }
+        *is_mid_call = false;
+        outcome
+    }
+
+    /// Sends a request and waits for its reply to begin. A pooled connection may be to a daemon
+    /// that has since died, so a request that cannot have had any effect gets one more try.
+    fn begin(&mut self, request: &Request, payload: &[u8]) -> Result<()> {
+        if self.is_mid_call {
+            return Err(self.pool.explain(io::Error::other("an earlier call was cut short")));
+        }
+        let may_retry = std::mem::take(&mut self.is_unused);
+        let sent = self.send(request, payload);
+        let (was_sent, was_posted) = (sent.is_ok(), matches!(sent, Ok(true)));
+        let Err(fault) = sent.and_then(|posted| self.await_reply(posted)) else { return Ok(()) };
+        let was_seen = was_sent && !(was_posted && self.mailbox.is_request_untaken());
+        let error = self.pool.explain(fault);
+        if !may_retry
+            || error.kind() != ErrorKind::Unavailable
+            || (was_seen && !request.is_repeatable())
+        {
+            return Err(error);
+        }
+        self.connection = Some(self.pool.connect()?);
+        self.begin(request, payload)
+    }
+}
+
+const PRESENT: &str = "only `drop` takes the connection";
+
+impl Deref for Lease {
+    type Target = Connection;
+
+    fn deref(&self) -> &Connection {
+        self.connection.as_ref().expect(PRESENT)
+    }
+}
+
+impl DerefMut for Lease {
+    fn deref_mut(&mut self) -> &mut Connection {
+        self.connection.as_mut().expect(PRESENT)
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.is_unused = false;
+        let is_clean = !self.is_mid_call
+            && !thread::panicking()
+            && (!self.holds || self.call(&Request::Reset, &[]).is_ok());
+        // Any that is not kept is closed here, outside the shield.
+        let mut connection = self.connection.take();
+        self.pool.with_idle(|idle| {
+            if is_clean && idle.len() < MAX_IDLE_CONNECTIONS {
+                idle.extend(connection.take());
+            }
+        });
+    }
+}

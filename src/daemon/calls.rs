@@ -1,0 +1,198 @@
+//! Turns requests into calls on the store, and keeps what a client holds between them.
+
+use std::{collections::VecDeque, io, iter, mem, sync::Arc, time::Duration};
+
+use super::{link::Link, server::Server};
+use crate::{
+    protocol::{Body, Item, Place, Reply, Request},
+    store::{Content, Draft, Grant, Held, Staged},
+    types::{
+        Error, Result,
+        limits::{BATCH_FRAME_BYTES, check_batch_len},
+    },
+};
+
+/// A longer wait is several requests, so that a dead waiter is soon noticed.
+const MAX_WAIT: Duration = Duration::from_millis(500);
+
+/// Bounds a reply whose values are empty or missing.
+const MAX_REPLY_VALUES: usize = 2048;
+
+pub struct Calls {
+    pub server: Arc<Server>,
+    user: u32,
+    payload: Vec<u8>,
+    holdings: Holdings,
+}
+
+#[derive(Default)]
+struct Holdings {
+    draft: Option<Box<Draft>>,
+    staged: Vec<Staged>,
+    /// The part of a snapshot that has not been sent.
+    unsent: VecDeque<(Box<str>, Result<Held>)>,
+    on_disk: Option<(Box<str>, Held)>,
+}
+
+impl Calls {
+    pub fn new(server: Arc<Server>, user: u32) -> Self {
+        Self { server, user, payload: Vec::new(), holdings: Holdings::default() }
+    }
+
+    /// Frees what an idle connection does not need.
+    pub fn rest(&mut self) {
+        self.payload = Vec::new();
+    }
+
+    pub fn answer(&mut self, request: Request, payload: &[u8], link: &mut Link) -> io::Result<()> {
+        let (store, holdings) = (&*self.server.store, &mut self.holdings);
+        let mut grant = Grant::default();
+        let mut granted = |new: Grant| {
+            grant.files = new.files;
+            Reply::Granted(new.extents)
+        };
+        self.payload.clear();
+        let reply = match request {
+            Request::Get { names, wait_ms } => self.get(&names, wait_ms, &mut grant),
+            Request::Next => {
+                let mut unsent = mem::take(&mut holdings.unsent);
+                let reply = self.offer(iter::from_fn(|| unsent.pop_front()), &mut grant);
+                self.holdings.unsent = unsent;
+                Ok(reply)
+            }
+            Request::Hold { name, version, len } => {
+                store.hold_on_disk(name, version, len).map(|held| {
+                    holdings.on_disk = Some((name.into(), held));
+                    Reply::Done
+                })
+            }
+            Request::Read { offset, len } => return self.read(offset, len, link),
+            Request::Put { items, commit } => self
+                .put(&items, payload, commit)
+                .inspect_err(|_| self.holdings = Holdings::default()),
+            Request::Reserve { name, level, tier, bytes } => {
+                holdings.draft = None;
+                store.reserve(name, level, tier, bytes).map(|(draft, grant)| {
+                    holdings.draft = Some(Box::new(draft));
+                    granted(grant)
+                })
+            }
+            Request::Extend { bytes } => {
+                holdings.draft().and_then(|draft| store.extend(draft, bytes)).map(granted)
+            }
+            Request::Review => holdings.draft().and_then(|draft| store.review(draft)).map(granted),
+            Request::Write => {
+                if let Some(draft) = &mut holdings.draft {
+                    store.write(draft, payload);
+                }
+                return Ok(());
+            }
+            Request::Reset => {
+                *holdings = Holdings::default();
+                Ok(Reply::Done)
+            }
+            Request::Delete { names } => check_batch_len(names.len())
+                .and_then(|()| store.delete(&names))
+                .map(|count| Reply::Changed(count as u64)),
+            Request::Relevel { name, level } => store
+                .relevel(name, level)
+                .map(|done| if done { Reply::Done } else { Reply::NeedsCopy }),
+            Request::Info { name } => store.info(name).map(|info| Reply::Infos(vec![info])),
+            Request::List { prefix, after } => store.list(prefix, after).map(Reply::Infos),
+            Request::Stats => Ok(Reply::Stats(Box::new(store.stats()))),
+            Request::Flush => store.flush().map(|()| Reply::Done),
+            Request::Stop => match store.close() {
+                Ok(()) => {
+                    let sent = link.stream(&Reply::Done, &[]);
+                    self.server.stopped.notify_one();
+                    return sent;
+                }
+                Err(error) => Err(error),
+            },
+        };
+        link.reply(&reply.unwrap_or_else(Reply::Failed), &self.payload, &grant)
+    }
+
+    fn get(&mut self, names: &[&str], wait_ms: u32, grant: &mut Grant) -> Result<Reply> {
+        check_batch_len(names.len())?;
+        if let Some(name) = names.first().filter(|_| wait_ms > 0) {
+            self.server.store.wait_for(name, Duration::from_millis(wait_ms.into()).min(MAX_WAIT));
+        }
+        let mut snapshot = names.iter().copied().zip(self.server.store.snapshot(names));
+        let reply = self.offer(&mut snapshot, grant);
+        self.holdings.unsent = snapshot.map(|(name, held)| (name.into(), held)).collect();
+        Ok(reply)
+    }
+
+    /// Takes values until the frame is full, or one is not inline.
+    fn offer(
+        &mut self,
+        snapshot: impl Iterator<Item = (impl AsRef<str>, Result<Held>)>,
+        grant: &mut Grant,
+    ) -> Reply {
+        self.holdings.on_disk = None;
+        let mut values = Vec::with_capacity(snapshot.size_hint().0.min(MAX_REPLY_VALUES));
+        for (name, held) in snapshot.take(MAX_REPLY_VALUES) {
+            let (name, mut is_last) = (name.as_ref(), false);
+            values.push(held.and_then(|mut held| {
+                let (found, files) = self.server.store.offer(name, &mut held, &mut self.payload)?;
+                is_last = !matches!(found.place, Place::Inline);
+                match found.place {
+                    Place::Inline => {}
+                    Place::Mapped(_) => *grant = files,
+                    Place::Disk => self.holdings.on_disk = Some((name.into(), held)),
+                }
+                Ok(found)
+            }));
+            if is_last || self.payload.len() >= BATCH_FRAME_BYTES {
+                break;
+            }
+        }
+        Reply::Values(values)
+    }
+
+    fn read(&self, offset: u64, len: u64, link: &mut Link) -> io::Result<()> {
+        let held = self.holdings.on_disk.as_ref().filter(|_| len > 0);
+        let sent = held.ok_or_else(|| Error::invalid("there is nothing to read")).and_then(
+            |(name, held)| {
+                self.server
+                    .store
+                    .read(name, held, offset, len, |piece| Ok(link.stream(&Reply::Data, piece)?))
+            },
+        );
+        sent.or_else(|error| link.stream(&Reply::Failed(error), &[]))
+    }
+
+    fn put(&mut self, items: &[Item], mut payload: &[u8], commit: bool) -> Result<Reply> {
+        let (store, holdings) = (&self.server.store, &mut self.holdings);
+        check_batch_len(holdings.staged.len() + items.len())?;
+        for item in items {
+            let content = match item.body {
+                Body::Inline => {
+                    let bytes = payload.split_off(..item.len as usize);
+                    Content::Inline(bytes.ok_or_else(|| {
+                        Error::invalid("malformed frame: its payload is too short")
+                    })?)
+                }
+                Body::Draft { crc } => {
+                    Content::Draft { draft: holdings.draft.take().ok_or_else(no_draft)?, crc }
+                }
+            };
+            holdings.staged.push(store.stage(item, content, self.user)?);
+        }
+        if !commit {
+            return Ok(Reply::Done);
+        }
+        Ok(Reply::Changed(store.publish(mem::take(holdings).staged)? as u64))
+    }
+}
+
+impl Holdings {
+    fn draft(&mut self) -> Result<&mut Draft> {
+        self.draft.as_deref_mut().ok_or_else(no_draft)
+    }
+}
+
+fn no_draft() -> Error {
+    Error::invalid("this connection has no draft")
+}

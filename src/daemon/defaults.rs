@@ -1,0 +1,32 @@
+//! Budgets that suit the machine.
+
+use std::{fs, path::Path};
+
+/// A quarter of the memory that the machine, and every cgroup above this process, allows.
+pub fn memory_bytes() -> u64 {
+    let system = rustix::system::sysinfo();
+    let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limits = groups.lines().flat_map(|line| {
+        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            [_, "", group] => ("/sys/fs/cgroup", "memory.max", group),
+            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
+            _ => return Vec::new(),
+        };
+        let limit = |group: &Path| {
+            let path = Path::new(root).join(group.strip_prefix("/").ok()?).join(file);
+            fs::read_to_string(path).ok()?.trim().parse::<u64>().ok()
+        };
+        Path::new(group).ancestors().filter_map(limit).collect()
+    });
+    limits.fold(system.totalram * u64::from(system.mem_unit), u64::min) / 4
+}
+
+/// What the disk tier already holds, so that a restart does not shrink it, and half of what is
+/// free.
+pub fn disk_bytes(dir: &Path) -> u64 {
+    let system = dir.ancestors().find_map(|dir| rustix::fs::statvfs(dir).ok());
+    let files = ["catalog", "chunks"].into_iter().flat_map(|name| fs::read_dir(dir.join(name)));
+    let stored: u64 =
+        files.flatten().filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum();
+    stored + system.map_or(0, |system| system.f_bavail * system.f_frsize / 2)
+}

@@ -1,0 +1,75 @@
+//! Dealings with processes that Rust has no safe call for.
+
+use std::{
+    io,
+    os::{
+        fd::{AsRawFd, BorrowedFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
+};
+
+use rustix::process::Pid;
+
+/// Makes the command's process nobody's child, in a session of its own and with none of this
+/// process's descriptors but its standard streams. The `Child` is a go-between that exits at once.
+pub fn detach(command: &mut Command) {
+    let detach = || {
+        rustix::process::setsid()?;
+        // SAFETY: these are bare system calls, as befits the time between fork and exec. The raw
+        // `clone` forks without running the fork handlers a second time.
+        unsafe {
+            libc::syscall(libc::SYS_close_range, 3, u32::MAX, libc::CLOSE_RANGE_CLOEXEC);
+            match libc::syscall(libc::SYS_clone, libc::SIGCHLD, 0_usize, 0_usize, 0_usize, 0_usize)
+            {
+                -1 => Err(io::Error::last_os_error()),
+                0 => Ok(()),
+                _ => libc::_exit(0),
+            }
+        }
+    };
+    // SAFETY: the closure neither allocates nor locks.
+    unsafe { command.pre_exec(detach) };
+}
+
+/// Ends the process without running C++ destructors under RocksDB's live threads.
+#[cfg(feature = "daemon")]
+pub fn exit_now(code: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions.
+    unsafe { libc::_exit(code) }
+}
+
+/// Keeps the heap near what is in use, however many threads there are.
+#[cfg(feature = "daemon")]
+pub fn bound_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `mallopt` only sets parameters of the allocator.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 4);
+        libc::mallopt(libc::M_MMAP_THRESHOLD, 4 << 20);
+        libc::mallopt(libc::M_TRIM_THRESHOLD, 8 << 20);
+    }
+}
+
+/// Gives the heap's free pages back to the system.
+#[cfg(feature = "daemon")]
+pub fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: `malloc_trim` touches only free memory.
+    unsafe {
+        libc::malloc_trim(0);
+    }
+}
+
+/// The user at the other end of a socket, and its process. One in another PID namespace has no id
+/// here, which rustix's own call cannot express.
+pub fn peer(socket: BorrowedFd) -> io::Result<(u32, Option<Pid>)> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let mut len = size_of_val(&peer) as libc::socklen_t;
+    let (fd, out) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    // SAFETY: `out` points to `len` writable bytes.
+    match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &raw mut len) } {
+        0 => Ok((peer.uid, Pid::from_raw(peer.pid))),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

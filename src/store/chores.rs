@@ -1,0 +1,110 @@
+//! The background threads. Each sleeps without a timer when it has nothing to do.
+
+use std::{
+    io,
+    sync::{Arc, atomic::Ordering},
+    thread,
+    time::{Duration, Instant},
+};
+
+use super::Store;
+use crate::{
+    shm::process::trim_heap,
+    types::{Result, Tier},
+};
+
+/// Lets a burst of changes share one round of work.
+const JANITOR_DELAY: Duration = Duration::from_millis(50);
+const SYNC_DELAY: Duration = Duration::from_secs(2);
+
+/// How long nothing must have been freed before the pools go back to the system.
+const IDLE_AFTER: Duration = Duration::from_secs(3);
+
+/// The kernel does not say when a pin goes, so the janitor asks, less and less often.
+const MAX_PIN_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A suspended machine or a changed clock delays an expiry by at most this.
+const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
+
+impl Store {
+    /// Starts threads that last as long as the process.
+    pub fn start_chores(self: &Arc<Self>) -> io::Result<()> {
+        let [janitor, syncer] = [self.clone(), self.clone()];
+        thread::Builder::new().name("blockd-janitor".into()).spawn(move || janitor.tidy())?;
+        thread::Builder::new().name("blockd-syncer".into()).spawn(move || syncer.keep_synced())?;
+        Ok(())
+    }
+
+    fn keep_synced(&self) {
+        loop {
+            if self.syncer.wait(None) {
+                thread::sleep(SYNC_DELAY);
+                self.syncer.answer();
+                log_failure(self.sync());
+            }
+        }
+    }
+
+    fn tidy(&self) {
+        let alarm = &self.storage.janitor;
+        let (mut rung_at, mut pinned) = (Instant::now(), 0);
+        let mut trim_is_due = true;
+        loop {
+            thread::sleep(JANITOR_DELAY);
+            alarm.answer();
+            let expiry = self.expire();
+            // Asking about every pin takes time, so a busy store asks only about some.
+            let retries = if rung_at.elapsed() < IDLE_AFTER { 64 } else { usize::MAX };
+            let still_pinned = Tier::ALL.map(|tier| self.storage.sweep(tier, retries)).iter().sum();
+            trim_is_due |= still_pinned < pinned;
+            pinned = still_pinned;
+            if self.storage.pooled_bytes(Tier::OffHeap)
+                > self.storage.ledger.account(Tier::OffHeap).free()
+            {
+                self.storage.off_heap.trim();
+            }
+            if trim_is_due && rung_at.elapsed() >= IDLE_AFTER {
+                trim_is_due = false;
+                self.trim();
+            }
+            log_failure(self.catalog.compact_rows(self.storage.row_bytes.load(Ordering::Relaxed)));
+
+            let trim = trim_is_due.then(|| IDLE_AFTER.saturating_sub(rung_at.elapsed()));
+            let recheck = (pinned > 0).then(|| rung_at.elapsed().min(MAX_PIN_INTERVAL));
+            if alarm.wait([expiry, trim, recheck].into_iter().flatten().min()) {
+                (rung_at, trim_is_due) = (Instant::now(), true);
+            }
+        }
+    }
+
+    /// Deletes what has expired, and returns the time until more will have.
+    fn expire(&self) -> Option<Duration> {
+        loop {
+            let now_ms = self.now_ms();
+            let wait_ms = self.index.read().next_expiry_ms()?.saturating_sub(now_ms);
+            if wait_ms > 0 {
+                return Some(Duration::from_millis(wait_ms).min(MAX_EXPIRY_INTERVAL));
+            }
+            let deleted = self.commit(|index| {
+                Ok(index.expired(now_ms).map(|name| (name.into(), None)).collect())
+            });
+            if let Err(error) = deleted {
+                tracing::error!("cannot delete expired values: {error}");
+                return Some(MAX_PIN_INTERVAL);
+            }
+        }
+    }
+
+    fn trim(&self) {
+        self.storage.memory.trim(0);
+        self.storage.slots.trim();
+        self.storage.off_heap.trim();
+        trim_heap();
+    }
+}
+
+fn log_failure(outcome: Result<()>) {
+    if let Err(error) = outcome {
+        tracing::error!("{error}");
+    }
+}

@@ -1,0 +1,176 @@
+//! The one way in which names change: first in the catalog, then in the index.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use super::{
+    Store,
+    block::{Block, Place},
+    catalog::{Batch, Status, Ticket},
+    index::{Entry, Index},
+    tiers::disk::Address,
+};
+use crate::types::{Context, Error, Result, Tier, limits::INDEX_ALLOWANCE_BYTES};
+
+/// What a name is to become. `None` deletes it.
+pub type Change = (Box<str>, Option<Entry>);
+
+/// Locked from planning a change until it is applied, so the catalog and the index see one order.
+pub struct Journal {
+    pub status: Status,
+    /// Whether an off-heap copy is later than `status.synced_stamp`.
+    pub has_unsynced: bool,
+    pub unsynced_files: Vec<u64>,
+    /// Names whose last change waits for an fsync. A later change must wait for it too, or a
+    /// version from before both could come back.
+    pub syncing: HashMap<Box<str>, Ticket>,
+}
+
+impl Journal {
+    pub fn note_unsynced(&mut self, off_heap_copy: &Block) {
+        self.has_unsynced = true;
+        if let Place::File(file) = &off_heap_copy.place {
+            self.unsynced_files.push(file.id);
+        }
+    }
+}
+
+impl Store {
+    /// Applies all the changes that `plan` makes, or none. Returns how many there were.
+    pub(super) fn commit(&self, plan: impl FnOnce(&Index) -> Result<Vec<Change>>) -> Result<usize> {
+        let mut journal = self.journal.lock();
+        let index = self.index.read();
+        let mut changes = plan(&index)?;
+        keep_last_of_each_name(&mut changes);
+
+        let mut batch = Batch::default();
+        let mut must_sync = Vec::new();
+        for (name, new) in &mut changes {
+            let old = index.get(name);
+            let waits = !journal.syncing.is_empty() && journal.syncing.contains_key(name);
+            if self.log(&mut journal, &mut batch, name, old, new.as_mut()) || waits {
+                must_sync.push(name.clone());
+            }
+        }
+        drop(index);
+        let ticket = self.catalog.write(batch).context(|| "cannot write to the catalog")?;
+        journal.syncing.extend(must_sync.iter().map(|name| (name.clone(), ticket)));
+        let count = changes.len();
+        // Their space must not be reused while the catalog could still fall back to them.
+        let _replaced = self.apply(changes);
+        drop(journal);
+
+        if !must_sync.is_empty() {
+            self.catalog.sync(ticket).context(|| "cannot sync the catalog")?;
+            let syncing = &mut self.journal.lock().syncing;
+            syncing.retain(|_, waiting| *waiting > ticket);
+            syncing.shrink_to(2 * syncing.len());
+        }
+        Ok(count)
+    }
+
+    /// Adds one change to the batch, and returns whether it must be synced before it is
+    /// acknowledged: when it makes a durable copy, or takes one away.
+    fn log(
+        &self,
+        journal: &mut Journal,
+        batch: &mut Batch,
+        name: &str,
+        old: Option<&Entry>,
+        mut new: Option<&mut Entry>,
+    ) -> bool {
+        if let Some(new) = new.as_deref_mut()
+            && let Some(copy) = &new.resident
+            && copy.tier() == Tier::OffHeap
+            && !old.is_some_and(|old| old.has(copy))
+        {
+            new.stamp = self.storage.next_id();
+            journal.note_unsynced(copy);
+            self.syncer.ring();
+        }
+        let new = new.as_deref();
+        let record = new.map(Entry::record);
+        if record != old.map(Entry::record) {
+            batch.set(name, record.as_ref());
+        }
+        let was_synced = old.is_some_and(|old| old.stamp <= journal.status.synced_stamp);
+        let added = only_in(new, old).map(|copy| (copy, false));
+        let mut must_sync = false;
+        for (copy, dropped) in added.chain(only_in(old, new).map(|copy| (copy, true))) {
+            if let Place::Disk(Address::Row(id)) = copy.place {
+                batch.set_orphan(id, dropped);
+            }
+            must_sync |= match copy.tier() {
+                Tier::Memory => false,
+                Tier::OffHeap => dropped && was_synced,
+                Tier::Disk => true,
+            };
+        }
+        must_sync
+    }
+
+    /// Changes the index alone, and returns the entries that were there.
+    pub(super) fn apply(&self, changes: impl IntoIterator<Item = Change>) -> Vec<Entry> {
+        let mut index = self.index.write();
+        let next_expiry_ms = index.next_expiry_ms();
+        let replaced = changes.into_iter().filter_map(|(name, new)| match new {
+            Some(entry) => {
+                entry.copies().for_each(|copy| copy.settle());
+                index.insert(name, entry)
+            }
+            None => index.remove(&name),
+        });
+        let replaced = replaced.collect();
+        self.storage.ledger.set_index(index.bytes.saturating_sub(INDEX_ALLOWANCE_BYTES));
+        if index.next_expiry_ms() != next_expiry_ms {
+            self.storage.janitor.ring();
+        }
+        drop(index);
+        let _not_between_check_and_wait = self.waiting.lock();
+        self.changed.notify_all();
+        replaced
+    }
+
+    /// Makes every off-heap copy and every change so far survive a loss of power.
+    pub(super) fn sync(&self) -> Result<()> {
+        // A failed fsync may have dropped its pages, so a later one that succeeds proves nothing.
+        let mut failure = self.sync_failure.lock();
+        failure.clone().map_or(Ok(()), Err::<(), Error>)?;
+        let mut batch = Batch::default();
+        let mut journal = self.journal.lock();
+        if std::mem::take(&mut journal.has_unsynced) {
+            let (stamp, files) =
+                (self.storage.next_id(), std::mem::take(&mut journal.unsynced_files));
+            drop(journal);
+            (self.storage.off_heap.sync(&files))
+                .context(|| "cannot sync the off-heap files; restart the daemon to check them")
+                .inspect_err(|error| *failure = Some(error.clone()))?;
+            journal = self.journal.lock();
+            journal.status.synced_stamp = stamp;
+            batch.set_status(&journal.status);
+        }
+        let ticket = self.catalog.write(batch).inspect_err(|_| journal.has_unsynced = true)?;
+        drop(journal);
+        self.catalog.sync(ticket)
+    }
+}
+
+/// The copies that `entry` has and `other` has not.
+fn only_in<'a>(
+    entry: Option<&'a Entry>,
+    other: Option<&'a Entry>,
+) -> impl Iterator<Item = &'a Arc<Block>> {
+    let copies = entry.into_iter().flat_map(Entry::copies);
+    copies.filter(move |copy| !other.is_some_and(|other| other.has(copy)))
+}
+
+fn keep_last_of_each_name(changes: &mut Vec<Change>) {
+    if changes.len() > 1 {
+        let mut seen = HashSet::with_capacity(changes.len());
+        let mut is_last: Vec<_> =
+            changes.iter().rev().map(|(name, _)| seen.insert(&**name)).collect();
+        changes.retain(|_| is_last.pop() == Some(true));
+    }
+}

@@ -1,0 +1,123 @@
+//! Names, their copies in the three tiers, and the budgets.
+//!
+//! Every call blocks, and any thread may make it. Locks are taken in the order of their fields in
+//! [`Store`], and no bulk I/O happens under `journal` or `index`.
+
+mod alarm;
+mod block;
+mod catalog;
+mod chores;
+mod commit;
+mod directory;
+mod draft;
+mod index;
+mod ledger;
+mod read;
+mod recover;
+mod rocks;
+mod room;
+mod spill;
+mod storage;
+mod tiers;
+mod write;
+
+use std::{
+    path::PathBuf,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
+    time::{Duration, SystemTime},
+};
+
+pub use draft::Draft;
+use parking_lot::{Condvar, Mutex, RwLock};
+pub use read::Held;
+pub use tiers::pins::Grant;
+pub use write::{Content, Staged};
+
+use self::{
+    alarm::Alarm, catalog::Catalog, commit::Journal, directory::Directory, index::Index,
+    storage::Storage,
+};
+use crate::types::{Error, ErrorKind, Result, Tiers, units::millis};
+
+/// The paths are absolute.
+pub struct Settings {
+    pub dir: PathBuf,
+    pub off_heap_dir: Option<PathBuf>,
+    pub capacity: Tiers<u64>,
+    pub default_ttl: Option<Duration>,
+}
+
+pub struct Store {
+    spilling: Mutex<()>,
+    sync_failure: Mutex<Option<Error>>,
+    journal: Mutex<Journal>,
+    waiting: Mutex<()>,
+    index: RwLock<Index>,
+
+    /// Signalled, under `waiting`, after each change to the index.
+    changed: Condvar,
+    syncer: Alarm,
+    closed: AtomicBool,
+    catalog: Arc<Catalog>,
+    storage: Arc<Storage>,
+    default_ttl_ms: Option<u64>,
+    hits: Tiers<AtomicU64>,
+    misses: AtomicU64,
+    spills: AtomicU64,
+    promotions: AtomicU64,
+    _directory: Directory,
+}
+
+impl Store {
+    fn new(
+        settings: &Settings,
+        directory: Directory,
+        catalog: Arc<Catalog>,
+        storage: Storage,
+        journal: Journal,
+    ) -> Self {
+        Self {
+            spilling: Mutex::default(),
+            sync_failure: Mutex::default(),
+            journal: Mutex::new(journal),
+            waiting: Mutex::default(),
+            index: RwLock::default(),
+            changed: Condvar::new(),
+            syncer: Alarm::default(),
+            closed: AtomicBool::new(false),
+            catalog,
+            storage: Arc::new(storage),
+            default_ttl_ms: settings.default_ttl.map(millis),
+            hits: Tiers::default(),
+            misses: AtomicU64::new(0),
+            spills: AtomicU64::new(0),
+            promotions: AtomicU64::new(0),
+            _directory: directory,
+        }
+    }
+
+    /// Refuses further changes and flushes. If that fails, the store stays open.
+    pub fn close(&self) -> Result<()> {
+        // Under the journal's lock, so that no put is acknowledged after the flush has begun.
+        let set_closed = |closed| {
+            let _journal = self.journal.lock();
+            self.closed.store(closed, Ordering::Relaxed);
+        };
+        set_closed(true);
+        self.flush().inspect_err(|_| set_closed(false))
+    }
+
+    fn check_open(&self) -> Result<()> {
+        match self.closed.load(Ordering::Relaxed) {
+            true => Err(Error::new(ErrorKind::Unavailable, "the daemon is stopping")),
+            false => Ok(()),
+        }
+    }
+
+    fn now_ms(&self) -> u64 {
+        millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+    }
+}

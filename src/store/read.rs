@@ -1,0 +1,215 @@
+//! Snapshots, listings and figures.
+
+use std::{
+    sync::{Arc, atomic::Ordering},
+    time::{Duration, Instant},
+};
+
+use super::{Grant, Store, block::Block, index::Entry};
+use crate::{
+    protocol::{Found, Place},
+    types::{Error, ErrorKind, Info, Meta, Result, Stats, Tier, TierStats, Tiers},
+};
+
+const LIST_PAGE_NAMES: usize = 1000;
+
+/// One version of a name. Its bytes stay as they are for as long as this does.
+pub struct Held {
+    meta: Meta,
+    block: Arc<Block>,
+}
+
+impl Store {
+    /// What the names hold at one moment.
+    pub fn snapshot(&self, names: &[&str]) -> Vec<Result<Held>> {
+        let index = self.index.read();
+        let mut hits = Tiers::<u64>::default();
+        let hold = |name: &&str| {
+            let entry = self.readable(name, index.touch(name)).inspect_err(|_| {
+                self.misses.fetch_add(1, Ordering::Relaxed);
+            })?;
+            let block = entry.copies().next().expect("a readable entry has a copy").clone();
+            hits[block.tier()] += 1;
+            Ok(Held { meta: entry.meta, block })
+        };
+        let snapshot = names.iter().map(hold).collect();
+        for (tier, &count) in hits.iter().filter(|&(_, &count)| count > 0) {
+            self.hits[tier].fetch_add(count, Ordering::Relaxed);
+        }
+        snapshot
+    }
+
+    /// The disk copy of a version that a reader has begun on.
+    pub fn hold_on_disk(&self, name: &str, version: u64, len: u64) -> Result<Held> {
+        let index = self.index.read();
+        let entry = self.readable(name, index.get(name))?;
+        let block =
+            entry.disk.clone().filter(|copy| entry.meta.version == version && copy.len == len);
+        let gone = || {
+            let message =
+                format!("{name:?} has been replaced or moved since it was opened. Open it again.");
+            Error::new(ErrorKind::NotFound, message)
+        };
+        Ok(Held { meta: entry.meta, block: block.ok_or_else(gone)? })
+    }
+
+    /// Returns once the name can be read, or the time is up.
+    pub fn wait_for(&self, name: &str, timeout: Duration) {
+        let deadline = Instant::now() + timeout;
+        let mut guard = self.waiting.lock();
+        while self.readable(name, self.index.read().get(name)).is_err()
+            && !self.changed.wait_until(&mut guard, deadline).timed_out()
+        {}
+    }
+
+    /// Readies a value for its reader. An inline one is appended to `payload`.
+    pub fn offer(
+        &self,
+        name: &str,
+        held: &mut Held,
+        payload: &mut Vec<u8>,
+    ) -> Result<(Found, Grant)> {
+        let Held { meta, block } = &*held;
+        let offered = match block.is_inline() {
+            true => block.read_inline(payload).map(|()| (Place::Inline, Grant::default())),
+            false => block.grant_read().map(|grant| match grant {
+                Some(Grant { files, extents }) => {
+                    (Place::Mapped(extents), Grant { files, extents: Vec::new() })
+                }
+                None => (Place::Disk, Grant::default()),
+            }),
+        };
+        let (place, grant) = match offered {
+            Err(error) if error.kind() == ErrorKind::Corrupt => {
+                let error = self.discard(name, block, error);
+                let same = self
+                    .index
+                    .read()
+                    .get(name)
+                    .filter(|now| now.meta.version == meta.version)
+                    .cloned();
+                let other =
+                    same.and_then(|now| now.disk).filter(|other| !Arc::ptr_eq(other, block));
+                held.block = other.ok_or(error)?;
+                return self.offer(name, held, payload);
+            }
+            offered => offered?,
+        };
+        let home = meta.level.home();
+        let promote =
+            block.tier() != home && meta.size <= self.storage.ledger.account(home).capacity;
+        Ok((Found { meta: *meta, packed: block.packed, len: block.len, promote, place }, grant))
+    }
+
+    /// Hands part of a value on disk to `take`, in pieces.
+    pub fn read(
+        &self,
+        name: &str,
+        held: &Held,
+        offset: u64,
+        len: u64,
+        take: impl FnMut(&[u8]) -> Result<()>,
+    ) -> Result<()> {
+        held.block.read_disk(offset, len, take).map_err(|error| match error.kind() {
+            ErrorKind::Corrupt => self.discard(name, &held.block, error),
+            _ => error,
+        })
+    }
+
+    /// Drops a damaged copy, so that no later read trips on it, and words the error.
+    pub(super) fn discard(&self, name: &str, copy: &Arc<Block>, cause: Error) -> Error {
+        tracing::error!("{name:?} is damaged in the {} tier: {cause}", copy.tier());
+        let dropped = self.commit(|index| {
+            let sound = |other: &Option<Arc<Block>>| {
+                other.clone().filter(|other| !Arc::ptr_eq(other, copy))
+            };
+            let change = index.get(name).filter(|now| now.has(copy)).map(|now| {
+                let (resident, disk) = (sound(&now.resident), sound(&now.disk));
+                // An empty reservation: it is for `flush` to find room for a new copy.
+                let owes = resident.as_ref().is_some_and(|copy| copy.tier() == Tier::Memory);
+                let owed = owes.then(|| Arc::new(Block::empty(&self.storage, Tier::Disk)));
+                (name.into(), Some(Entry { resident, disk, owed, ..now.clone() }))
+            });
+            Ok(change.into_iter().collect())
+        });
+        if let Err(error) = dropped {
+            tracing::error!("cannot drop the damaged copy of {name:?}: {error}");
+        }
+        Error::corrupt(format!("{name:?} is damaged: {cause}. Put it again, or delete it."))
+    }
+
+    pub(super) fn is_live(&self, entry: &Entry) -> bool {
+        entry.expires_ms.is_none_or(|expires_ms| self.now_ms() < expires_ms)
+    }
+
+    fn live<'a>(&self, name: &str, entry: Option<&'a Entry>) -> Result<&'a Entry> {
+        let missing = || Error::new(ErrorKind::NotFound, format!("nothing is stored as {name:?}"));
+        entry.filter(|entry| self.is_live(entry)).ok_or_else(missing)
+    }
+
+    pub(super) fn readable<'a>(&self, name: &str, entry: Option<&'a Entry>) -> Result<&'a Entry> {
+        let entry = self.live(name, entry)?;
+        if entry.copies().next().is_some() {
+            return Ok(entry);
+        }
+        let level = entry.meta.level;
+        let message = format!(
+            "{name:?} at {level} was lost, in a restart or to damage. Put it again, or delete it."
+        );
+        Err(Error::new(ErrorKind::Lost, message))
+    }
+
+    pub fn info(&self, name: &str) -> Result<Info> {
+        Ok(self.live(name, self.index.read().get(name))?.info(name.to_owned()))
+    }
+
+    /// The next names with a prefix, in order. It is empty only when there are no more.
+    pub fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<Info>> {
+        let mut after = after.map(str::to_owned);
+        loop {
+            let names = self.catalog.names(prefix, after.as_deref(), LIST_PAGE_NAMES)?;
+            let page: Vec<_> = names.iter().filter_map(|name| self.info(name).ok()).collect();
+            after = names.into_iter().next_back();
+            if after.is_none() || !page.is_empty() {
+                return Ok(page);
+            }
+        }
+    }
+
+    pub fn stats(&self) -> Stats {
+        for tier in Tier::ALL {
+            self.storage.sweep(tier, usize::MAX);
+        }
+        let row_bytes = self.storage.row_bytes.load(Ordering::Relaxed);
+        let catalog_bytes = self.catalog.file_bytes().saturating_sub(row_bytes);
+        let tiers = Tiers::from_fn(|tier| self.tier_stats(tier));
+        let index = self.index.read();
+        Stats {
+            tiers,
+            names: index.len() as u64,
+            index_bytes: index.bytes,
+            catalog_bytes,
+            hits: Tiers::from_fn(|tier| self.hits[tier].load(Ordering::Relaxed)),
+            misses: self.misses.load(Ordering::Relaxed),
+            spills: self.spills.load(Ordering::Relaxed),
+            promotions: self.promotions.load(Ordering::Relaxed),
+        }
+    }
+
+    pub(super) fn tier_stats(&self, tier: Tier) -> TierStats {
+        let pooled = self.storage.pooled_bytes(tier);
+        let index = self.index.read();
+        let (account, totals) = (self.storage.ledger.account(tier), &index.totals[tier]);
+        TierStats {
+            capacity: account.capacity,
+            used: account.used(),
+            free: account.free(),
+            blocks: totals.blocks,
+            stored: totals.stored_bytes,
+            reserved: account.reserved,
+            pinned: account.held - account.reserved - totals.stored_bytes,
+            index: account.index,
+            pooled,
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! Start-up: rebuilds the index from the catalog, and deletes what the catalog does not mention.
+
+use std::{
+    collections::{HashMap, HashSet},
+    ffi::OsStr,
+    ops::Range,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread,
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    Settings, Store,
+    block::{Block, Place},
+    catalog::{Batch, Catalog, OffHeapAddress, Record, Status, Stored},
+    commit::Journal,
+    directory::{Directory, page_cache_identity},
+    index::Entry,
+    storage::Storage,
+    tiers::{
+        disk::{Address, Disk},
+        off_heap::{BlockFile, FILE_STEP_BYTES, OffHeap},
+    },
+};
+use crate::types::{Context, Error, Result, Tier};
+
+/// What is in the tiers' files. Whatever no record claims is an orphan.
+struct Survey {
+    off_heap_files: HashSet<u64>,
+    chunk_files: HashMap<u64, u64>,
+    small_ranges: Vec<Range<u64>>,
+}
+
+impl Store {
+    /// Opens the data directory, or makes it.
+    pub fn open(settings: &Settings) -> Result<Self> {
+        Self::recover(settings).context(|| format!("cannot open {}", settings.dir.display()))
+    }
+
+    fn recover(settings: &Settings) -> Result<Self> {
+        let dir = &settings.dir;
+        let directory = Directory::claim(dir)?;
+        let (catalog, chunks) = thread::scope(|scope| {
+            let chunks = scope.spawn(|| Disk::open_chunks(dir));
+            (Catalog::open(dir), chunks.join().expect("opening a database does not panic"))
+        });
+        let catalog = Arc::new(catalog?);
+        let disk = Disk::new(dir, catalog.clone(), chunks?)?;
+        let before = catalog.status()?;
+        let off_heap = OffHeap::open(off_heap_dir(settings, &directory, &before)?)?;
+        let status = Status {
+            epoch: before.epoch + 1,
+            synced_stamp: before.synced_stamp,
+            page_cache: page_cache_identity([dir, off_heap.dir()])?,
+            off_heap_dir: settings
+                .off_heap_dir
+                .as_ref()
+                .map_or(Vec::new(), |dir| dir.as_os_str().as_bytes().into()),
+        };
+        let mut survey = Survey {
+            off_heap_files: off_heap.file_ids()?,
+            chunk_files: disk.files()?,
+            small_ranges: Vec::new(),
+        };
+        let mut batch = Batch::default();
+        batch.set_status(&status);
+        let kept_cache = status.page_cache == before.page_cache;
+        let storage = Storage::new(settings.capacity, off_heap, disk, status.epoch)?;
+        let journal = Journal {
+            status,
+            has_unsynced: false,
+            unsynced_files: Vec::new(),
+            syncing: HashMap::new(),
+        };
+        let store = Self::new(settings, directory, catalog, storage, journal);
+
+        let mut journal = store.journal.lock();
+        store.catalog.for_each_record(|name, record| {
+            let is_synced = record.stamp <= before.synced_stamp;
+            // Its replacement or deletion was not synced either, so an unsynced copy that outlived
+            // its page cache may be whole and yet out of date.
+            let entry = store.revive(&record, &mut survey, is_synced || kept_cache);
+            if let Some(copy) = entry.resident.as_ref().filter(|_| !is_synced) {
+                journal.note_unsynced(copy);
+                store.syncer.ring();
+            }
+            if entry.record() != record {
+                batch.set(name, Some(&entry.record()));
+            }
+            store.apply([(name.into(), Some(entry))]);
+        })?;
+        drop(journal);
+        store.catalog.sync(store.catalog.write(batch)?)?;
+
+        let Storage { off_heap, disk, .. } = &*store.storage;
+        store.catalog.delete_orphan_rows()?;
+        off_heap.keep_only(survey.small_ranges)?;
+        survey.off_heap_files.into_iter().try_for_each(|id| off_heap.delete(id))?;
+        survey
+            .chunk_files
+            .into_iter()
+            .try_for_each(|(id, bytes)| disk.delete(Address::Chunks(id), bytes))?;
+        Ok(store)
+    }
+
+    /// The entry, with those of its copies that are still there.
+    fn revive(&self, record: &Record, survey: &mut Survey, trust_off_heap: bool) -> Entry {
+        let block = |tier, len, packed| {
+            let mut block = Block::empty(&self.storage, tier);
+            (block.len, block.packed) = (len, packed);
+            block
+        };
+        let resident = record.off_heap.filter(|_| trust_off_heap).and_then(
+            |Stored { address, len, packed }| {
+                let (place, footprint) = match address {
+                    OffHeapAddress::Small { offset, crc } => {
+                        let footprint = OffHeap::small_footprint(len);
+                        survey.small_ranges.push(offset..offset + footprint);
+                        (Place::Small { offset, crc }, footprint)
+                    }
+                    OffHeapAddress::File { id, crc } => {
+                        survey.off_heap_files.take(&id)?;
+                        let file = BlockFile { id, crc, sound_at: Mutex::default() };
+                        (Place::File(Box::new(file)), len.next_multiple_of(FILE_STEP_BYTES))
+                    }
+                };
+                let mut block = block(Tier::OffHeap, len, packed);
+                block.place = place;
+                block.resize(footprint);
+                Some(Arc::new(block))
+            },
+        );
+        let disk = record.disk.and_then(|Stored { address, len, packed }| {
+            let footprint = match address {
+                Address::Row(_) => Disk::footprint(len),
+                Address::Chunks(id) => survey.chunk_files.remove(&id)?,
+            };
+            let mut block = block(Tier::Disk, len, packed);
+            block.place_on_disk(address, footprint);
+            Some(Arc::new(block))
+        });
+        let &Record { meta, created_ms, expires_ms, stamp, .. } = record;
+        Entry { meta, created_ms, expires_ms, stamp, resident, disk, owed: None }
+    }
+}
+
+/// A directory of the store's own, since the one that the user names may hold anything.
+fn off_heap_dir(settings: &Settings, directory: &Directory, before: &Status) -> Result<PathBuf> {
+    let name = format!("off-heap-{}", directory.id);
+    let dir = settings.off_heap_dir.as_ref().unwrap_or(&settings.dir).join(&name);
+    let earlier = match &before.off_heap_dir[..] {
+        [] => settings.dir.join(&name),
+        earlier => Path::new(OsStr::from_bytes(earlier)).join(&name),
+    };
+    // A forgotten flag must not turn every off-heap value into a lost one.
+    if earlier.exists() && earlier.canonicalize().ok() != dir.canonicalize().ok() {
+        return Err(Error::invalid(format!(
+            "its off-heap values are in {}. Pass that directory's parent as --off-heap-dir, or \
+             move it to {}.",
+            earlier.display(),
+            dir.display()
+        )));
+    }
+    Ok(dir)
+}

@@ -1,0 +1,139 @@
+//! The tiers and their ledger together: what a [`Block`](super::block::Block) lives in.
+
+use std::{
+    collections::VecDeque,
+    mem,
+    sync::atomic::{AtomicU64, Ordering},
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    alarm::Alarm,
+    block::Place,
+    ledger::Ledger,
+    tiers::{
+        disk::{Address, Disk},
+        memory::Memory,
+        off_heap::OffHeap,
+        slots::Slots,
+    },
+};
+use crate::types::{Result, Tier, Tiers};
+
+/// An id is an epoch above this many bits of count.
+pub const COUNT_BITS: u32 = 40;
+
+pub struct Storage {
+    pub ledger: Ledger,
+    pub memory: Memory,
+    pub slots: Slots,
+    pub off_heap: OffHeap,
+    pub disk: Disk,
+    /// The share of the disk tier that is rows.
+    pub row_bytes: AtomicU64,
+    pub janitor: Alarm,
+    next_id: AtomicU64,
+    retired: Tiers<Retired>,
+}
+
+/// Places that no block needs any more, each with its footprint.
+#[derive(Default)]
+struct Retired {
+    fresh: Mutex<Vec<(Place, u64)>>,
+    /// Locked for the whole of a sweep, so that its end means that the space is back.
+    pinned: Mutex<VecDeque<(Place, u64)>>,
+}
+
+impl Storage {
+    pub fn new(capacity: Tiers<u64>, off_heap: OffHeap, disk: Disk, epoch: u64) -> Result<Self> {
+        Ok(Self {
+            ledger: Ledger::new(capacity),
+            memory: Memory::new(capacity.memory),
+            slots: Slots::new()?,
+            off_heap,
+            disk,
+            row_bytes: AtomicU64::new(0),
+            janitor: Alarm::default(),
+            next_id: AtomicU64::new(epoch << COUNT_BITS),
+            retired: Tiers::default(),
+        })
+    }
+
+    /// Greater than every id, version and stamp before it, in this run or an earlier one.
+    pub fn next_id(&self) -> u64 {
+        self.next_id.fetch_add(1, Ordering::Relaxed)
+    }
+
+    /// Takes a place whose bytes are settled in the ledger. Nothing that outlives the daemon is
+    /// touched until a sweep.
+    pub fn retire(&self, place: Place, footprint: u64) {
+        match place {
+            Place::Slot(_) | Place::Reserved(_) => self.free(place, footprint),
+            _ => self.retired[place.tier()].fresh.lock().push((place, footprint)),
+        }
+        self.janitor.ring();
+    }
+
+    /// Frees the retired places that nobody pins, and returns how many are left. Of those that
+    /// were pinned last time, it tries at most `retries`.
+    pub fn sweep(&self, tier: Tier, retries: usize) -> usize {
+        let retired = &self.retired[tier];
+        let mut pinned = retired.pinned.lock();
+        let mut unchecked = mem::take(&mut *retired.fresh.lock());
+        let retries = retries.min(pinned.len());
+        unchecked.extend(pinned.drain(..retries));
+        for (place, footprint) in unchecked {
+            if self.is_pinned(&place) {
+                pinned.push_back((place, footprint));
+            } else {
+                self.free(place, footprint);
+            }
+        }
+        pinned.len()
+    }
+
+    pub fn is_pinned(&self, place: &Place) -> bool {
+        match place {
+            Place::Shared(ranges) => self.memory.is_pinned(ranges),
+            Place::File(file) => self.off_heap.is_pinned(file.id),
+            _ => false,
+        }
+    }
+
+    fn free(&self, place: Place, footprint: u64) {
+        let tier = place.tier();
+        let mut deleted = Ok(());
+        match place {
+            Place::Reserved(_) => {}
+            Place::Slot(slot) => self.slots.remove(slot),
+            Place::Shared(ranges) => self.memory.free(*ranges),
+            Place::Small { offset, .. } => self.off_heap.free_small(offset, footprint),
+            Place::File(file) => deleted = self.off_heap.delete(file.id).map_err(Into::into),
+            Place::Disk(address) => {
+                if let Address::Row(_) = address {
+                    self.row_bytes.fetch_sub(footprint, Ordering::Relaxed);
+                }
+                deleted = self.disk.delete(address, footprint);
+            }
+        }
+        if let Err(error) = deleted {
+            tracing::warn!("cannot delete a block from {tier} until the next start: {error}");
+        }
+        self.ledger.release(tier, footprint);
+    }
+
+    pub fn pooled_bytes(&self, tier: Tier) -> u64 {
+        match tier {
+            Tier::Memory => self.memory.pooled_bytes() + self.slots.pooled_bytes(),
+            Tier::OffHeap => self.off_heap.pooled_bytes(),
+            Tier::Disk => 0,
+        }
+    }
+
+    /// Pooled pages count against the budget too, so they make way for anything else.
+    pub fn keep_pool_in_budget(&self) {
+        let free = self.ledger.account(Tier::Memory).free();
+        self.memory.trim(free.saturating_sub(self.slots.pooled_bytes()));
+    }
+}

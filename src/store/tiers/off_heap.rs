@@ -1,0 +1,209 @@
+//! Flat files that outlive the daemon. A large block is a file of its own, which readers map.
+//! Small blocks share one file, and readers get a copy.
+
+use std::{
+    collections::HashSet,
+    fs::{self, File, OpenOptions},
+    io::{self, Read},
+    ops::Range,
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::SystemTime,
+};
+
+use parking_lot::Mutex;
+
+use super::{
+    pins::{Grant, PinCache},
+    ranges::FreeRanges,
+};
+use crate::{
+    shm::{self, Extent, pin},
+    types::{Error, Result},
+};
+
+const SMALL_FILE: &str = "small";
+const SMALL_FILE_SPAN_BYTES: u64 = 1 << 44;
+const SMALL_STEP_BYTES: u64 = 64;
+
+/// The unit in which file systems allocate.
+pub const FILE_STEP_BYTES: u64 = 4096;
+
+const CHECK_BUFFER_BYTES: usize = 256 << 10;
+
+/// A large block.
+pub struct BlockFile {
+    pub id: u64,
+    pub crc: u32,
+    /// The file's modification time when it was last known to match `crc`.
+    pub sound_at: Mutex<Option<SystemTime>>,
+}
+
+pub struct OffHeap {
+    dir: PathBuf,
+    small: File,
+    free: Mutex<Free>,
+    pins: PinCache,
+}
+
+struct Free {
+    /// In pages that the file has.
+    warm: FreeRanges,
+    /// Holes.
+    cold: FreeRanges,
+}
+
+impl OffHeap {
+    /// Nothing is free until [`Self::keep_only`] has said what is not.
+    pub fn open(dir: PathBuf) -> io::Result<Self> {
+        fs::create_dir_all(&dir)?;
+        let mut options = OpenOptions::new();
+        let small = options.read(true).write(true).create(true).open(dir.join(SMALL_FILE))?;
+        let [warm, cold] = [(); 2].map(|()| FreeRanges::new(FILE_STEP_BYTES));
+        Ok(Self { dir, small, free: Mutex::new(Free { warm, cold }), pins: PinCache::new() })
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    pub fn file_ids(&self) -> io::Result<HashSet<u64>> {
+        let mut ids = HashSet::new();
+        for entry in fs::read_dir(&self.dir)? {
+            let name = entry?.file_name();
+            ids.extend(name.to_str().and_then(|name| u64::from_str_radix(name, 16).ok()));
+        }
+        Ok(ids)
+    }
+
+    /// Frees all of the small file but these ranges.
+    pub fn keep_only(&self, mut used: Vec<Range<u64>>) -> io::Result<()> {
+        used.sort_unstable_by_key(|range| range.start);
+        let mut free = self.free.lock();
+        let mut position = 0;
+        for range in used {
+            free.warm.add(position..range.start.max(position));
+            position = position.max(range.end);
+        }
+        let end = position.next_multiple_of(FILE_STEP_BYTES);
+        free.warm.add(position..end);
+        free.cold.add(end..SMALL_FILE_SPAN_BYTES);
+        self.small.set_len(end.min(self.small.metadata()?.len()))
+    }
+
+    pub fn small_footprint(len: u64) -> u64 {
+        len.max(1).next_multiple_of(SMALL_STEP_BYTES)
+    }
+
+    /// Returns the offset.
+    pub fn write_small(&self, bytes: &[u8]) -> io::Result<u64> {
+        let footprint = Self::small_footprint(bytes.len() as u64);
+        let mut free = self.free.lock();
+        let range = loop {
+            if let Some(range) = free.warm.take(footprint) {
+                break range;
+            }
+            let pages = free.cold.take(footprint.next_multiple_of(FILE_STEP_BYTES));
+            free.warm.add(pages.ok_or(io::ErrorKind::StorageFull)?);
+        };
+        drop(free);
+        let written = self.small.write_all_at(bytes, range.start);
+        written.inspect_err(|_| self.free.lock().warm.add(range.clone())).map(|()| range.start)
+    }
+
+    pub fn read_small(&self, offset: u64, crc: u32, out: &mut [u8]) -> Result<()> {
+        match self.small.read_exact_at(out, offset) {
+            Ok(()) if crc32fast::hash(out) == crc => Ok(()),
+            Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
+            _ => Err(damaged(&self.dir.join(SMALL_FILE))),
+        }
+    }
+
+    pub fn free_small(&self, offset: u64, footprint: u64) {
+        self.free.lock().warm.add(offset..offset + footprint);
+    }
+
+    pub fn pooled_bytes(&self) -> u64 {
+        self.free.lock().warm.bytes()
+    }
+
+    /// Gives the small file's free pages back to the file system.
+    pub fn trim(&self) {
+        let take = || self.free.lock().warm.take_whole(SMALL_FILE_SPAN_BYTES);
+        while let Some(range) = take() {
+            // Where holes cannot be punched, the pages are still reused.
+            let _ = shm::punch(&self.small, range.start, range.end - range.start);
+            self.free.lock().cold.add(range);
+        }
+    }
+
+    pub fn path(&self, id: u64) -> PathBuf {
+        self.dir.join(format!("{id:016x}"))
+    }
+
+    /// A new, pinned file for a client to write.
+    pub fn create(&self, id: u64) -> io::Result<File> {
+        let file = File::create_new(self.path(id))?;
+        pin::take(&file, 0, 0)?;
+        Ok(file)
+    }
+
+    /// A pinned, read-only descriptor. The file is checked first, unless it is known to be sound.
+    pub fn grant_read(&self, block: &BlockFile, len: u64) -> Result<Grant> {
+        let file = self.pins.get_or_pin(block.id, || {
+            let file = File::open(self.path(block.id)).map_err(|error| match error.kind() {
+                io::ErrorKind::NotFound => damaged(&self.path(block.id)),
+                _ => error.into(),
+            })?;
+            pin::take(&file, 0, 0)?;
+            Ok(file)
+        })?;
+        let metadata = file.metadata()?;
+        let mut sound_at = block.sound_at.lock();
+        if metadata.len() != len
+            || (*sound_at != Some(metadata.modified()?) && checksum(&file)? != block.crc)
+        {
+            return Err(damaged(&self.path(block.id)));
+        }
+        *sound_at = Some(metadata.modified()?);
+        Ok(Grant { files: vec![file], extents: vec![Extent { file: 0, offset: 0, len }] })
+    }
+
+    pub fn is_pinned(&self, id: u64) -> bool {
+        self.pins.forget(id);
+        File::open(self.path(id)).is_ok_and(|file| pin::is_held(&file, 0, 0))
+    }
+
+    pub fn delete(&self, id: u64) -> io::Result<()> {
+        unless_missing(fs::remove_file(self.path(id)))
+    }
+
+    /// Makes the small file and those of these files that still exist survive a loss of power.
+    pub fn sync(&self, ids: &[u64]) -> io::Result<()> {
+        for &id in ids {
+            unless_missing(File::open(self.path(id)).and_then(|file| file.sync_data()))?;
+        }
+        self.small.sync_data()?;
+        self.dir.ancestors().take(2).try_for_each(|dir| File::open(dir)?.sync_all())
+    }
+}
+
+fn unless_missing(outcome: io::Result<()>) -> io::Result<()> {
+    outcome
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+fn damaged(path: &Path) -> Error {
+    Error::corrupt(format!("{} is missing or does not match its checksum", path.display()))
+}
+
+fn checksum(file: &Arc<File>) -> io::Result<u32> {
+    // A description of its own, since the shared one's position is not ours to move.
+    let mut file = pin::reopen(file, false)?;
+    let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; CHECK_BUFFER_BYTES]);
+    while let len @ 1.. = file.read(&mut buffer)? {
+        hasher.update(&buffer[..len]);
+    }
+    Ok(hasher.finalize())
+}

@@ -1,0 +1,51 @@
+//! Pinned descriptors that are kept for the next reader of the same block.
+//!
+//! That saves an `open` for each read, and keeps the kernel's list of locks as short as the list
+//! of blocks, however many views there are.
+
+use std::{fs::File, sync::Arc};
+
+use indexmap::IndexMap;
+use parking_lot::Mutex;
+use rustix::process::{Resource, getrlimit};
+
+use crate::{shm::Extent, types::Result};
+
+/// What a client needs to map a block.
+#[derive(Default)]
+pub struct Grant {
+    pub files: Vec<Arc<File>>,
+    pub extents: Vec<Extent>,
+}
+
+pub struct PinCache {
+    capacity: usize,
+    files: Mutex<IndexMap<u64, Arc<File>>>,
+}
+
+impl PinCache {
+    pub fn new() -> Self {
+        let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+        Self { capacity: (open_files / 8).clamp(1, 2048) as usize, files: Mutex::default() }
+    }
+
+    pub fn get_or_pin(&self, block: u64, pin: impl FnOnce() -> Result<File>) -> Result<Arc<File>> {
+        if let Some(file) = self.files.lock().get(&block) {
+            return Ok(file.clone());
+        }
+        let file = Arc::new(pin()?);
+        let mut files = self.files.lock();
+        let _closed_after_unlock = (files.len() >= self.capacity).then(|| {
+            let any = block.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
+            files.swap_remove_index(any as usize % self.capacity)
+        });
+        files.insert(block, file.clone());
+        drop(files);
+        Ok(file)
+    }
+
+    /// Must precede any test of the block's pins.
+    pub fn forget(&self, block: u64) {
+        let _closed_after_unlock = self.files.lock().swap_remove(&block);
+    }
+}

@@ -1,0 +1,140 @@
+//! Memory for small blocks, which readers get a copy of.
+//!
+//! Each size class is a dense array: the last slot moves into any gap, so nothing fragments.
+
+use std::io;
+
+use parking_lot::RwLock;
+use slab::Slab;
+
+use crate::{
+    shm::{Arena, page_bytes},
+    types::limits::MAX_INLINE_BYTES,
+};
+
+/// Sizes go up in steps of this, and later in eighths of a power of two.
+const MIN_STEP_BYTES: u64 = 16;
+const MAX_GROWTH_BYTES: u64 = 64 << 10;
+
+#[derive(Clone, Copy)]
+pub struct Slot {
+    class: u32,
+    key: u32,
+}
+
+pub struct Slots {
+    /// The size of a slot in each class.
+    sizes: Vec<u64>,
+    state: RwLock<State>,
+}
+
+struct State {
+    arena: Arena,
+    classes: Vec<Class>,
+    slack_bytes: u64,
+}
+
+#[derive(Default)]
+struct Class {
+    position_by_key: Slab<u32>,
+    key_by_position: Vec<u32>,
+    backed_bytes: u64,
+}
+
+impl Slots {
+    pub fn new() -> io::Result<Self> {
+        let next = |&size: &u64| Some(size + ((1 << size.ilog2()) / 8).max(MIN_STEP_BYTES));
+        let sizes: Vec<_> = std::iter::successors(Some(MIN_STEP_BYTES), next)
+            .take_while(|&size| size <= MAX_INLINE_BYTES as u64)
+            .collect();
+        let classes = sizes.iter().map(|_| Class::default()).collect();
+        let state = State { arena: Arena::new(sizes.len())?, classes, slack_bytes: 0 };
+        Ok(Self { sizes, state: RwLock::new(state) })
+    }
+
+    /// What a value of `len` bytes takes.
+    pub fn footprint(&self, len: usize) -> u64 {
+        self.sizes[self.class(len)]
+    }
+
+    fn class(&self, len: usize) -> usize {
+        self.sizes.partition_point(|&size| size < len as u64)
+    }
+
+    pub fn insert(&self, bytes: &[u8]) -> io::Result<Slot> {
+        let number = self.class(bytes.len());
+        let size = self.sizes[number];
+        let State { arena, classes, slack_bytes } = &mut *self.state.write();
+        let class = &mut classes[number];
+        let position = class.key_by_position.len();
+        let end = (position as u64 + 1) * size;
+        if end > class.backed_bytes {
+            let backed_bytes = with_growth(end);
+            arena.populate(number, class.backed_bytes..backed_bytes)?;
+            *slack_bytes += backed_bytes - class.backed_bytes;
+            class.backed_bytes = backed_bytes;
+        }
+        *slack_bytes -= size;
+        arena.array_mut(number)[(end - size) as usize..][..bytes.len()].copy_from_slice(bytes);
+        let key = class.position_by_key.insert(position as u32) as u32;
+        class.key_by_position.push(key);
+        Ok(Slot { class: number as u32, key })
+    }
+
+    pub fn read(&self, slot: Slot, len: usize, out: &mut Vec<u8>) {
+        let (state, number) = (self.state.read(), slot.class as usize);
+        let position = state.classes[number].position_by_key[slot.key as usize] as usize;
+        out.extend_from_slice(
+            &state.arena.array(number)[position * self.sizes[number] as usize..][..len],
+        );
+    }
+
+    pub fn remove(&self, slot: Slot) {
+        let number = slot.class as usize;
+        let size = self.sizes[number] as usize;
+        let state = &mut *self.state.write();
+        let class = &mut state.classes[number];
+        let gap = class.position_by_key.remove(slot.key as usize) as usize;
+        class.key_by_position.swap_remove(gap);
+        let end = class.key_by_position.len() * size;
+        if let Some(&moved) = class.key_by_position.get(gap) {
+            class.position_by_key[moved as usize] = gap as u32;
+            state.arena.array_mut(number).copy_within(end..end + size, gap * size);
+        }
+        state.slack_bytes += size as u64;
+        if class.backed_bytes > with_growth(with_growth((end + size) as u64)) {
+            state.shrink(number, with_growth(end as u64));
+        }
+    }
+
+    pub fn pooled_bytes(&self) -> u64 {
+        self.state.read().slack_bytes
+    }
+
+    /// Gives back every page that holds no slot.
+    pub fn trim(&self) {
+        let mut state = self.state.write();
+        for (number, size) in self.sizes.iter().enumerate() {
+            let class = &mut state.classes[number];
+            class.position_by_key.shrink_to_fit();
+            class.key_by_position.shrink_to_fit();
+            let end = class.key_by_position.len() as u64 * size;
+            state.shrink(number, end.next_multiple_of(page_bytes()));
+        }
+    }
+}
+
+impl State {
+    fn shrink(&mut self, number: usize, bytes: u64) {
+        let backed_bytes = &mut self.classes[number].backed_bytes;
+        if bytes < *backed_bytes && self.arena.punch(number, bytes..*backed_bytes).is_ok() {
+            self.slack_bytes -= *backed_bytes - bytes;
+            *backed_bytes = bytes;
+        }
+    }
+}
+
+/// Leaves room to grow, so that few puts make a system call.
+fn with_growth(bytes: u64) -> u64 {
+    (bytes + (bytes / 64).min(MAX_GROWTH_BYTES)).next_multiple_of(page_bytes())
+}
