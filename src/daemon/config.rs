@@ -95,7 +95,8 @@ impl Config {
         // A relative path in the file starts at the file.
         let base = flags.config.as_deref().and_then(Path::parent).unwrap_or(Path::new(""));
         let path = |flag: Option<PathBuf>, key: Option<PathBuf>| {
-            flag.or(key.map(|key| base.join(key))).map(|path| absolute(&path)).transpose()
+            let key = key.map(|key| base.join(expand_home(key)));
+            flag.map(expand_home).or(key).map(path::absolute).transpose()
         };
         let dir = path(flags.dir, file.dir)?.map_or_else(paths::default_dir, Ok)?;
         let socket = path(flags.socket, file.socket)?.or(path(paths::socket_from_env(), None)?);
@@ -128,11 +129,10 @@ impl Config {
 }
 
 /// No shell expands the `~` in a config file or in `--dir=~/data`.
-fn absolute(path: &Path) -> Result<PathBuf> {
-    let mut parts = path.components();
-    match parts.find(|part| part.as_os_str() == "~").and(std::env::home_dir()) {
-        Some(home) => Ok(home.join(parts.as_path())),
-        None => Ok(path::absolute(path)?),
+fn expand_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
     }
 }
 
