@@ -210,7 +210,8 @@ impl<'a> Sink<'a> {
         if self.capacity > 0 || self.pending.len() > MAX_INLINE_BYTES {
             self.pass_on_pending(false)?;
         }
-        Ok(match self.capacity {
+        // A size hint may have begun a draft for a stream that turned out empty.
+        Ok(match self.written {
             0 => {
                 Written { len: self.pending.len() as u64, body: Body::Inline, inline: self.pending }
             }
