@@ -109,7 +109,7 @@ impl Store {
         storage.sweep(Tier::Memory, PIN_RETRIES);
         let mut room = Block::empty(storage, Tier::Memory);
         self.grow(&mut room, bytes, claim)?;
-        let ranges = storage.memory.allocate(bytes).map_err(|cause| {
+        let ranges = storage.memory.allocate(bytes, storage.room_for_pool()).map_err(|cause| {
             claim.refuse(format_args!("the system gives no more shared memory ({cause})."))
         })?;
         storage.keep_pool_in_budget();

@@ -133,7 +133,11 @@ impl Storage {
 
     /// Pooled pages count against the budget too, so they make way for anything else.
     pub fn keep_pool_in_budget(&self) {
-        let free = self.ledger.account(Tier::Memory).free();
-        self.memory.trim(free.saturating_sub(self.slots.pooled_bytes()));
+        self.memory.trim(self.room_for_pool());
+    }
+
+    /// How much of the memory budget is left for pooled pages.
+    pub fn room_for_pool(&self) -> u64 {
+        self.ledger.account(Tier::Memory).free().saturating_sub(self.slots.pooled_bytes())
     }
 }

@@ -51,10 +51,14 @@ impl Memory {
         }
     }
 
-    /// Ranges backed by pages, for `bytes`, a multiple of the page size.
-    pub fn allocate(&self, bytes: u64) -> io::Result<Ranges> {
+    /// Ranges backed by pages, for `bytes`, a multiple of the page size. Before it takes new pages,
+    /// it trims the pool to `kept_bytes`, or the scraps that it cannot use would break the budget.
+    pub fn allocate(&self, bytes: u64, kept_bytes: u64) -> io::Result<Ranges> {
         let (mut ranges, mut cold) = (Ranges::new(), Ranges::new());
         let outcome = self.pick(bytes, &mut ranges, &mut cold).and_then(|()| {
+            if !cold.is_empty() {
+                self.trim(kept_bytes);
+            }
             cold.iter().try_for_each(|range| {
                 let (segment, offset, len) = self.locate(range);
                 segment.populate(offset, len)
