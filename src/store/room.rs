@@ -1,6 +1,9 @@
 //! Makes room in a tier, or says what holds it.
 
-use std::fmt::{self, Write};
+use std::{
+    fmt::{self, Write},
+    time::Duration,
+};
 
 use super::{Store, block::Block, index::Entry};
 use crate::types::{Error, ErrorKind, Level, Result, Tier, units::show_size};
@@ -27,6 +30,17 @@ impl Claim<'_> {
 impl Store {
     /// Reserves `bytes` more for `block`, evicting if that is needed and is enough.
     pub(super) fn grow(&self, block: &mut Block, bytes: u64, claim: Claim) -> Result<()> {
+        self.grow_within(None, block, bytes, claim)
+    }
+
+    /// As [`Self::grow`], but refuses if someone else's spill outlasts `patience`.
+    pub(super) fn grow_within(
+        &self,
+        patience: Option<Duration>,
+        block: &mut Block,
+        bytes: u64,
+        claim: Claim,
+    ) -> Result<()> {
         let tier = block.tier();
         let mut fits_after_sweep = || {
             block.try_grow(bytes) || {
@@ -40,7 +54,11 @@ impl Store {
         if tier == Tier::Disk {
             return Err(claim.refuse(self.explain_full(tier, bytes)));
         }
-        let _one_spill_at_a_time = self.spilling.lock();
+        let _one_spill_at_a_time = match patience {
+            None => self.spilling.lock(),
+            Some(patience) => (self.spilling.try_lock_for(patience))
+                .ok_or_else(|| claim.refuse(format_args!("{tier} is full until a spill ends.")))?,
+        };
         while !fits_after_sweep() {
             let account = self.storage.ledger.account(tier);
             let needed = account.shortfall(bytes);

@@ -3,6 +3,7 @@
 use std::{
     collections::HashSet,
     sync::{Arc, atomic::Ordering},
+    time::Duration,
 };
 
 use super::{
@@ -23,6 +24,9 @@ use crate::{
         limits::{INDEX_ALLOWANCE_BYTES, MAX_INLINE_BYTES},
     },
 };
+
+/// How long a small value that can go to disk waits for a spill to make room for it.
+const SPILL_PATIENCE: Duration = Duration::from_millis(20);
 
 /// Where the bytes of a value are.
 pub enum Content<'a> {
@@ -100,14 +104,19 @@ impl Store {
         let storage = &self.storage;
         let mut block = Block::empty(storage, tier);
         let failed = || format!("cannot store {:?}", claim.name);
+        let fits_on_disk = claim.level.use_disk()
+            && storage.ledger.account(Tier::Disk).free() >= Disk::footprint(bytes.len() as u64);
+        let patience = fits_on_disk.then_some(SPILL_PATIENCE);
         match tier {
             Tier::Memory => {
-                self.grow(&mut block, storage.slots.footprint(bytes.len()), claim)?;
+                let footprint = storage.slots.footprint(bytes.len());
+                self.grow_within(patience, &mut block, footprint, claim)?;
                 block.place = Place::Slot(storage.slots.insert(bytes).context(failed)?);
                 storage.keep_pool_in_budget();
             }
             Tier::OffHeap => {
-                self.grow(&mut block, OffHeap::small_footprint(bytes.len() as u64), claim)?;
+                let footprint = OffHeap::small_footprint(bytes.len() as u64);
+                self.grow_within(patience, &mut block, footprint, claim)?;
                 let offset = storage.off_heap.write_small(bytes).context(failed)?;
                 block.place = Place::Small { offset, crc: crc32fast::hash(bytes) };
             }
