@@ -3,7 +3,11 @@
 //! That saves an `open` for each read, and keeps the kernel's list of locks as short as the list
 //! of blocks, however many views there are.
 
-use std::{fs::File, sync::Arc};
+use std::{
+    fs::File,
+    hash::{BuildHasher, RandomState},
+    sync::Arc,
+};
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
@@ -36,7 +40,8 @@ impl PinCache {
         let file = Arc::new(pin()?);
         let mut files = self.files.lock();
         let _closed_after_unlock = (files.len() >= self.capacity).then(|| {
-            let any = block.wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32;
+            // At random: with a fixed place for each block, some would displace each other for ever.
+            let any = RandomState::new().hash_one(block);
             files.swap_remove_index(any as usize % self.capacity)
         });
         files.insert(block, file.clone());
