@@ -96,8 +96,8 @@ impl Store {
             offered => offered?,
         };
         let home = meta.level.home();
-        let promote =
-            block.tier() != home && meta.size <= self.storage.ledger.account(home).capacity;
+        let at_home = if meta.level.packs() { block.len } else { meta.size };
+        let promote = block.tier() != home && at_home <= self.storage.ledger.account(home).capacity;
         Ok((Found { meta: *meta, packed: block.packed, len: block.len, promote, place }, grant))
     }
 
