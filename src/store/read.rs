@@ -5,9 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Grant, Store, block::Block, index::Entry};
+use super::{Grant, Store, block::Block, index::Entry, tiers::off_heap::FILE_STEP_BYTES};
 use crate::{
     protocol::{Found, Place},
+    shm::page_bytes,
     types::{Error, ErrorKind, Info, Meta, Result, Stats, Tier, TierStats, Tiers},
 };
 
@@ -200,10 +201,15 @@ impl Store {
         let pooled = self.storage.pooled_bytes(tier);
         let index = self.index.read();
         let (account, totals) = (self.storage.ledger.account(tier), &index.totals[tier]);
+        let step = match tier {
+            Tier::Memory => page_bytes(),
+            Tier::OffHeap => FILE_STEP_BYTES,
+            Tier::Disk => 1,
+        };
         TierStats {
             capacity: account.capacity,
             used: account.used(),
-            free: account.free(),
+            free: account.free() / step * step,
             blocks: totals.blocks,
             stored: totals.stored_bytes,
             reserved: account.reserved,
