@@ -7,8 +7,8 @@ use std::{
 
 use parking_lot::Mutex;
 use rocksdb::{
-    BlockBasedOptions, BottommostLevelCompaction, Cache, ColumnFamily, CompactOptions, DB,
-    DBPinnableSlice, ReadOptions, WriteBatch,
+    BlockBasedOptions, BottommostLevelCompaction, Cache, ChecksumType, ColumnFamily,
+    CompactOptions, DB, DBPinnableSlice, ReadOptions, WriteBatch,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
@@ -103,7 +103,10 @@ impl Catalog {
         names.set_max_total_wal_size(32 << 20);
         names.set_allow_concurrent_memtable_write(false);
         names.set_max_write_buffer_number(3);
-        let rows = names.clone();
+        let mut rows = names.clone();
+        // A compaction that meets a bad checksum stops all writes, so each row has its own instead.
+        table.set_checksum_type(ChecksumType::NoChecksum);
+        rows.set_block_based_table_factory(&table);
         names.set_write_buffer_size(4 << 20);
         let families = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, names.clone()), (ROWS, rows)];
         let db = DB::open_cf_with_opts(&names, dir.join("catalog"), families)?;
@@ -184,11 +187,18 @@ impl Catalog {
         self.db.cf_handle(ROWS).expect("it was opened with the database")
     }
 
+    /// A block followed by its checksum, which has been checked.
     pub fn row(&self, id: u64) -> Result<Option<DBPinnableSlice<'_>>> {
-        Ok(self.db.get_pinned_cf(self.rows(), id.to_be_bytes())?)
+        let row = self.db.get_pinned_cf(self.rows(), id.to_be_bytes())?;
+        match row.as_deref().map(<[u8]>::split_last_chunk) {
+            None => Ok(None),
+            Some(Some((bytes, checksum))) if *checksum == row_checksum(id, bytes) => Ok(row),
+            Some(_) => Err(Error::corrupt("its row on disk does not match its checksum")),
+        }
     }
 
-    pub fn put_row(&self, id: u64, bytes: &[u8]) -> Result<()> {
+    pub fn put_row(&self, id: u64, mut bytes: Vec<u8>) -> Result<()> {
+        bytes.extend(row_checksum(id, &bytes));
         let mut batch = Batch::default();
         batch.0.put_cf(self.rows(), id.to_be_bytes(), bytes);
         batch.set_orphan(id, true);
@@ -223,6 +233,14 @@ impl Catalog {
         let files = std::fs::read_dir(self.db.path()).into_iter().flatten().flatten();
         files.filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum()
     }
+}
+
+/// It covers the id too, so that a damaged key cannot pass one row off as another.
+fn row_checksum(id: u64, bytes: &[u8]) -> [u8; 4] {
+    let mut hasher = crc32fast::Hasher::new();
+    hasher.update(&id.to_be_bytes());
+    hasher.update(bytes);
+    hasher.finalize().to_le_bytes()
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -176,7 +176,7 @@ impl Writer {
     /// Returns where the block is and what it takes. It is durable once the catalog is next synced.
     pub fn finish(self, disk: &Disk) -> Result<(Address, u64)> {
         let Some(mut file) = self.file else {
-            disk.catalog.put_row(self.id, &self.pending)?;
+            disk.catalog.put_row(self.id, self.pending)?;
             return Ok((Address::Row(self.id), Disk::footprint(self.len)));
         };
         if !self.pending.is_empty() {
