@@ -95,7 +95,12 @@ impl Disk {
                 Address::Row(id) => (self.catalog.row(id)?, position as usize),
                 Address::Chunks(id) => {
                     let key = key(id, (position / CHUNK_BYTES as u64) as u32);
-                    (self.chunks.get_pinned(key)?, position as usize % CHUNK_BYTES)
+                    let chunk = match self.chunks.get_pinned(key) {
+                        // RocksDB's C interface gives the cause only as text.
+                        Err(error) if error.as_ref().contains("No such file") => None,
+                        chunk => chunk?,
+                    };
+                    (chunk, position as usize % CHUNK_BYTES)
                 }
             };
             let rest = piece.as_deref().and_then(|piece| piece.get(skip..)).unwrap_or_default();
