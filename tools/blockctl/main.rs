@@ -1,3 +1,101 @@
-//! A command.
+//! The command line for a blockd store: a thin layer over the client.
 
-fn main() {}
+mod args;
+mod checkpoints;
+mod export;
+mod head;
+mod import;
+mod input;
+mod list;
+mod output;
+mod panics;
+mod progress;
+mod stats;
+mod text;
+mod values;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use blockd::{
+    Client, Error, ErrorKind, Result, Source,
+    checkpoint::Checkpoint,
+    types::{Context, paths},
+};
+use clap::{CommandFactory, Parser};
+
+use crate::{
+    args::{Args, Command},
+    import::Import,
+    input::Input,
+};
+
+fn main() -> ExitCode {
+    panics::install_hook();
+    match run(Args::parse()) {
+        Err(error) if !output::reader_has_left() => {
+            let _ = writeln!(io::stderr(), "blockctl: {}", text::escape(&error.to_string()));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::SUCCESS,
+    }
+}
+
+/// Input is opened before connecting, so that a mistyped file starts no daemon.
+fn run(Args { socket, command }: Args) -> Result<()> {
+    let connect = || socket.as_ref().map_or_else(Client::connect, Client::connect_to);
+    match command {
+        Command::Put { name, file, keep } => {
+            let input = Input::open(&file).context(|| input::cannot("read", &file))?;
+            values::put(&connect()?, &name, input, keep.into())
+        }
+        Command::Get { name, output } => values::get(&connect()?, &name, output.as_deref()),
+        Command::Import { name, files, keep } => {
+            Import::open(files).and_then(|import| import.put(&connect()?, &name, keep.into()))
+        }
+        Command::Export { name, file } => {
+            let format = export::Format::of(&file)?;
+            export::run(&connect()?, &name, &file, format)
+        }
+        Command::Head { name, rows, json } => head::run(&connect()?, &name, rows, json),
+        Command::Ls { prefix, json } => list::run(&connect()?, &prefix.unwrap_or_default(), json),
+        Command::Rm { names } => values::remove(&connect()?, &names),
+        Command::Persist { name, level } => {
+            progress::during("moving", || connect()?.persist(&name, level))
+                .map_err(values::suggest_ls)
+        }
+        Command::Stats { json } => stats::run(&connect()?, json),
+        Command::Flush => progress::during("flushing", || connect()?.flush()),
+        Command::Stop => stop(socket),
+        Command::Checkpoint { name, path } => {
+            checkpoints::write(&connect()?, &name, path.as_deref())
+        }
+        Command::Restore { path, name, keep } => {
+            let source = Source::checkpoint(&Checkpoint::open(&path)?)?;
+            progress::during("restoring", || connect()?.put(&name, source, keep))
+        }
+        Command::Inspect { path, json } => checkpoints::inspect(&path, json),
+        Command::Verify { path } => checkpoints::verify(&path),
+        Command::Completions { shell } => {
+            // The generator panics if its writer fails, as a closed pipe would.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Args::command(), "blockctl", &mut script);
+            output::print(script.trim_ascii_end())
+        }
+    }
+}
+
+fn stop(socket: Option<PathBuf>) -> Result<()> {
+    let socket = socket.map_or_else(paths::default_socket, Ok)?;
+    if matches!(socket.try_exists(), Ok(false)) {
+        let message = format!(
+            "no daemon is running at {}. If the one to stop is elsewhere, give its --socket.",
+            socket.display()
+        );
+        return Err(Error::new(ErrorKind::Unavailable, message));
+    }
+    progress::during("stopping", || Client::connect_to(&socket)?.stop())
+}

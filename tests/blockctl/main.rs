@@ -1,0 +1,9 @@
+//! Drives the real `blockctl` against real daemons.
+
+mod checkpoints;
+mod daemon;
+mod export;
+mod import;
+mod listing;
+mod support;
+mod values;
