@@ -68,10 +68,14 @@ impl Store {
                 self.trim();
             }
             log_failure(self.catalog.compact_rows(self.storage.row_bytes.load(Ordering::Relaxed)));
+            let purge = self.storage.disk.purge().unwrap_or_else(|error| {
+                tracing::error!("cannot remove deleted chunk files: {error}");
+                None
+            });
 
             let trim = trim_is_due.then(|| IDLE_AFTER.saturating_sub(rung_at.elapsed()));
             let recheck = (pinned > 0).then(|| rung_at.elapsed().min(MAX_PIN_INTERVAL));
-            if alarm.wait([expiry, trim, recheck].into_iter().flatten().min()) {
+            if alarm.wait([expiry, purge, trim, recheck].into_iter().flatten().min()) {
                 (rung_at, trim_is_due) = (Instant::now(), true);
             }
         }

@@ -7,8 +7,10 @@ use std::{
     ops::Range,
     path::{Path, PathBuf},
     sync::{Arc, LazyLock},
+    time::{Duration, Instant},
 };
 
+use parking_lot::Mutex;
 use rocksdb::{BlockBasedOptions, DB, IngestExternalFileOptions, Options, SstFileWriter};
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
@@ -24,6 +26,9 @@ const ROW_OVERHEAD_BYTES: u64 = 32;
 
 /// Part of the format.
 const CHUNK_BYTES: usize = 256 << 10;
+
+/// Longer than a read of one chunk, or an ingest, that was running when a file was deleted.
+const PURGE_DELAY: Duration = Duration::from_secs(2);
 
 static OPTIONS: LazyLock<Options> = LazyLock::new(|| {
     let mut table = BlockBasedOptions::default();
@@ -47,6 +52,8 @@ pub struct Disk {
     catalog: Arc<Catalog>,
     chunks: DB,
     incoming: PathBuf,
+    /// When a file was last deleted, unless a purge has followed.
+    deleted_at: Mutex<Option<Instant>>,
 }
 
 impl Disk {
@@ -58,7 +65,7 @@ impl Disk {
         let incoming = dir.join("chunks").join("incoming");
         fs::create_dir_all(&incoming)?;
         fs::read_dir(&incoming)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
-        Ok(Self { catalog, chunks, incoming })
+        Ok(Self { catalog, chunks, incoming, deleted_at: Mutex::default() })
     }
 
     pub fn dir(&self) -> &Path {
@@ -118,8 +125,24 @@ impl Disk {
         match address {
             Address::Row(id) => self.catalog.delete_row(id, footprint),
             // Safe only because ids are never reused: this hides nothing that it fails to remove.
-            Address::Chunks(id) => Ok(self.chunks.delete_file_in_range(key(id, 0), key(id, !0))?),
+            Address::Chunks(id) => {
+                *self.deleted_at.lock() = Some(Instant::now());
+                Ok(self.chunks.delete_file_in_range(key(id, 0), key(id, !0))?)
+            }
         }
+    }
+
+    /// RocksDB keeps a file that is deleted while any other is being read, until it next looks for
+    /// obsolete files. This makes it look, and returns the time until it should be called again.
+    pub fn purge(&self) -> Result<Option<Duration>> {
+        let mut deleted_at = self.deleted_at.lock();
+        if deleted_at.take_if(|at| at.elapsed() >= PURGE_DELAY).is_none() {
+            return Ok(deleted_at.map(|at| PURGE_DELAY.saturating_sub(at.elapsed())));
+        }
+        drop(deleted_at);
+        self.chunks.disable_file_deletions()?;
+        self.chunks.enable_file_deletions()?;
+        Ok(None)
     }
 }
 
