@@ -43,9 +43,11 @@ impl Store {
             if let (Some(copy), None, None) = (&entry.resident, &entry.disk, &entry.owed) {
                 let (mut room, bytes) =
                     (Block::empty(&self.storage, Tier::Disk), room_to_spill(copy.len));
-                if !room.try_grow(bytes)
-                    && !(self.storage.sweep(Tier::Disk, 0) == 0 && room.try_grow(bytes))
-                {
+                let fits = room.try_grow(bytes) || {
+                    self.storage.sweep(Tier::Disk, 0);
+                    room.try_grow(bytes)
+                };
+                if !fits {
                     return Err(Error::new(
                         ErrorKind::StoreFull,
                         self.explain_full(Tier::Disk, bytes),
