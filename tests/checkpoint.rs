@@ -1,33 +1,26 @@
 //! Every Arrow type through every form, and checkpoints under damage and misuse.
 
+mod common;
+
 use std::{
-    fs::{self, File},
+    fs,
     io::{self, Read},
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
 };
 
 use arrow_array::{cast::AsArray, types::*, *};
 use arrow_buffer::{Buffer, NullBuffer, OffsetBuffer};
-use arrow_ipc::reader::FileReader;
-use arrow_schema::{DataType, Field, Schema, SchemaRef, UnionFields};
+use arrow_schema::{DataType, Field, Schema, UnionFields};
 use blockd::{
     Error, ErrorKind, Kind, Result,
     checkpoint::{Checkpoint, Options, write_bytes, write_table},
     codec::{Packer, TableDecoder, TableEncoder, flat},
 };
+use common::{Table, assert_says, files, gold};
 use tempfile::tempdir;
 
-struct Table {
-    schema: SchemaRef,
-    batches: Vec<RecordBatch>,
-}
-
 impl Table {
-    fn read(reader: impl RecordBatchReader) -> Result<Self> {
-        Ok(Self { schema: reader.schema(), batches: reader.collect::<Result<_, _>>()? })
-    }
-
     fn of(array: ArrayRef) -> Self {
         let batch = RecordBatch::try_from_iter_with_nullable([("a", array, true)]).unwrap();
         Self { schema: batch.schema(), batches: vec![batch] }
@@ -47,10 +40,6 @@ impl Table {
         encoder.finish().unwrap()
     }
 
-    fn reader(&self) -> impl RecordBatchReader + use<> {
-        RecordBatchIterator::new(self.batches.clone().into_iter().map(Ok), self.schema.clone())
-    }
-
     fn map(&self, change: impl Fn(&RecordBatch) -> RecordBatch) -> Self {
         Self { schema: self.schema.clone(), batches: self.batches.iter().map(change).collect() }
     }
@@ -58,22 +47,6 @@ impl Table {
     fn project(&self, projection: &[usize]) -> Self {
         let schema = Arc::new(self.schema.project(projection).unwrap());
         Self { schema, ..self.map(|batch| batch.project(projection).unwrap()) }
-    }
-
-    /// Boundaries between batches are not kept, so tables are compared by their rows.
-    fn rows(&self) -> Vec<RecordBatch> {
-        let rows =
-            |batch: &RecordBatch| (0..batch.num_rows()).map(|at| batch.slice(at, 1)).collect();
-        self.batches.iter().flat_map::<Vec<_>, _>(rows).collect()
-    }
-
-    fn assert_is(&self, reader: impl RecordBatchReader, what: &str) {
-        let read = Self::read(reader).unwrap_or_else(|error| panic!("{what}: {error}"));
-        assert_eq!(read.schema, self.schema, "{what}");
-        for column in read.batches.iter().flat_map(RecordBatch::columns) {
-            column.to_data().validate_full().unwrap();
-        }
-        assert!(read.rows() == self.rows(), "{what}");
     }
 }
 
@@ -112,23 +85,6 @@ fn assert_comes_back_from_every_form(table: &Table, name: &str) {
         }
         expected.assert_is(checkpoint.batches(projection).unwrap(), &format!("{name}, checkpoint"));
     }
-}
-
-/// Arrow's integration files, which between them have every type.
-fn gold() -> Vec<(String, Table)> {
-    let gold = Path::new(env!("CARGO_MANIFEST_DIR")).join("../shared/arrow-gold");
-    if !gold.is_dir() {
-        eprintln!("skipped: there is no {}", gold.display());
-        return Vec::new();
-    }
-    let read = |path: PathBuf| {
-        let reader = FileReader::try_new(File::open(&path).unwrap(), None).unwrap();
-        (path.file_stem().unwrap().display().to_string(), Table::read(reader).unwrap())
-    };
-    let is_arrow = |path: &PathBuf| path.extension().is_some_and(|end| end == "arrow_file");
-    let tables: Vec<_> = files(&gold).into_iter().filter(is_arrow).map(read).collect();
-    assert!(!tables.is_empty());
-    tables
 }
 
 /// One array of at least six rows for each layout in [`gold`].
@@ -293,19 +249,8 @@ const SMALL_CHECKPOINTS: [fn(&Path) -> Checkpoint; 2] = [
     },
 ];
 
-fn files(dir: &Path) -> Vec<PathBuf> {
-    let mut files: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
-    files.sort();
-    files
-}
-
 fn failure(path: &Path) -> Error {
     Checkpoint::open(path).and_then(|checkpoint| checkpoint.verify()).unwrap_err()
-}
-
-#[track_caller]
-fn assert_says(error: Error, kind: ErrorKind, words: &str) {
-    assert!(error.kind() == kind && error.to_string().contains(words), "{error:?}");
 }
 
 #[test]

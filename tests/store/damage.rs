@@ -1,0 +1,115 @@
+//! Promise 1 when files are damaged: a typed error or a sound copy, never wrong bytes.
+
+use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::{Path, PathBuf},
+};
+
+use blockd::{ErrorKind::*, Level, Tier};
+
+use crate::{common::files, support::*};
+
+fn largest(files: Vec<PathBuf>) -> PathBuf {
+    files.into_iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap()
+}
+
+fn flip_a_byte(path: &Path) {
+    let bytes = fs::read(path).unwrap();
+    let (file, at) = (File::options().write(true).open(path).unwrap(), bytes.len() / 2);
+    file.write_all_at(&[!bytes[at]], at as u64).unwrap();
+}
+
+fn cut_in_half(path: &Path) {
+    let file = File::options().write(true).open(path).unwrap();
+    file.set_len(file.metadata().unwrap().len() / 2).unwrap();
+}
+
+fn remove(path: &Path) {
+    fs::remove_file(path).unwrap();
+}
+
+/// The first read may be the one that finds the damage.
+#[track_caller]
+fn assert_is_lost_until_put_again(store: &Daemon, level: Level, bytes: &[u8]) {
+    let error = store.get("a").unwrap_err();
+    assert!(matches!(error.kind(), Corrupt | Lost), "{error:?}");
+    assert!(error.to_string().contains("Put it again"), "{error}");
+    assert_fails(store.get("a"), Lost, "Put it again");
+    store.put("a", bytes, level).unwrap();
+    assert_holds(store, "a", bytes);
+}
+
+#[test]
+fn damaged_chunk_file_is_reported_once_and_spares_the_others() {
+    let (bytes, other) = (noise(1, 5 * MIB), noise(2, 3 * MIB));
+    let mut store = Daemon::start("");
+    store.put("other", &other, Level::DISK_ONLY).unwrap();
+    store.put("a", &bytes, Level::DISK_ONLY).unwrap();
+    flip_a_byte(&largest(store.sst_files("chunks")));
+    assert_is_lost_until_put_again(&store, Level::DISK_ONLY, &bytes);
+
+    for damage in [flip_a_byte, cut_in_half, remove] {
+        eventually("the damaged file is gone", || store.sst_files("chunks").len() == 2);
+        store.process.stop().unwrap();
+        damage(&largest(store.sst_files("chunks")));
+        store.start_again();
+        assert_is_lost_until_put_again(&store, Level::DISK_ONLY, &bytes);
+        assert_holds(&store, "other", &other);
+    }
+}
+
+#[test]
+fn damaged_row_is_reported_once_and_the_store_goes_on() {
+    let mut store = Daemon::start("");
+    let (bytes, other) = (noise(1, MIB), noise(2, 100 * KIB));
+    store.put("other", &other, Level::DISK_ONLY).unwrap();
+    store.put("a", &bytes, Level::DISK_ONLY).unwrap();
+    // A start moves the rows from the log to a table file.
+    store.stop_and_restart();
+    let damaged = largest(store.sst_files("catalog"));
+    flip_a_byte(&damaged);
+    assert_is_lost_until_put_again(&store, Level::DISK_ONLY, &bytes);
+
+    eventually("a compaction has rewritten the damaged file", || !damaged.exists());
+    store.stop_and_restart();
+    store.put("a", &bytes, Level::DISK_ONLY).unwrap();
+    assert_holds(&store, "a", &bytes);
+    assert_holds(&store, "other", &other);
+}
+
+#[test]
+fn damaged_off_heap_file_is_reported_once() {
+    for len in [1000, MIB] {
+        let bytes = noise(1, len);
+        let mut store = Daemon::start("");
+        store.put("a", &bytes, Level::OFF_HEAP).unwrap();
+        flip_a_byte(&largest(files(&store.off_heap_dir())));
+        assert_is_lost_until_put_again(&store, Level::OFF_HEAP, &bytes);
+
+        for damage in [flip_a_byte, cut_in_half, remove] {
+            store.delete("a").unwrap();
+            store.stop_and_restart();
+            store.put("a", &bytes, Level::OFF_HEAP).unwrap();
+            store.process.stop().unwrap();
+            damage(&largest(files(&store.off_heap_dir())));
+            store.start_again();
+            assert_is_lost_until_put_again(&store, Level::OFF_HEAP, &bytes);
+        }
+    }
+}
+
+#[test]
+fn damaged_off_heap_copy_gives_way_to_the_one_on_disk() {
+    for len in SIZES {
+        let store = Daemon::start("--memory 1m --off-heap 8m");
+        let bytes = noise(1, len);
+        store.put("a", &bytes, Level::OFF_HEAP_AND_DISK).unwrap();
+        store.spill_all();
+        assert_holds(&store, "a", &bytes);
+        assert_eq!(store.tiers_of("a"), [Tier::OffHeap, Tier::Disk]);
+        assert_eq!(store.tier(Tier::OffHeap).pinned, 0);
+        flip_a_byte(&largest(files(&store.off_heap_dir())));
+        assert_holds(&store, "a", &bytes);
+    }
+}

@@ -1,0 +1,58 @@
+//! Daemons, other processes, data and the kernel's figures.
+
+mod daemon;
+mod data;
+pub mod kernel;
+mod role;
+
+use std::{
+    thread,
+    time::{Duration, Instant},
+};
+
+use blockd::{Client, ErrorKind, Result};
+pub use daemon::{BLOCKD, Daemon};
+pub use data::{noise, numbers, prose, then};
+pub use role::{Role, fork, in_own_process, pause};
+
+pub const KIB: usize = 1 << 10;
+pub const MIB: usize = 1 << 20;
+
+/// One size for each way of keeping bytes: in a reply, in part of a huge page or a row, and in
+/// several huge pages or a file of chunks.
+pub const SIZES: [usize; 3] = [1000, 300 * KIB, 5 * MIB + 1];
+
+/// Long enough that only a hang reaches it.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+#[track_caller]
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let started = Instant::now();
+    while !holds() {
+        assert!(started.elapsed() < PATIENCE, "gave up waiting until {what}");
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+#[track_caller]
+pub fn assert_holds(store: &Client, name: &str, expected: &[u8]) {
+    assert!(*store.get(name).unwrap() == *expected, "{name:?} has other bytes");
+}
+
+#[track_caller]
+pub fn assert_fails<T>(outcome: Result<T>, kind: ErrorKind, words: &str) {
+    crate::common::assert_says(outcome.map(drop).unwrap_err(), kind, words);
+}
+
+/// Waits until no tier counts a byte.
+#[track_caller]
+pub fn assert_drains(store: &Client) {
+    eventually("every tier is empty", || {
+        store.stats().unwrap().tiers.iter().all(|(_, tier)| tier.used == 0)
+    });
+}
+
+pub fn delete_all(store: &Client) {
+    let names: Vec<_> = store.list("").unwrap().into_iter().map(|info| info.name).collect();
+    assert_eq!(store.delete_many(&names).unwrap(), names.len() as u64);
+}
