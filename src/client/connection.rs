@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsString,
+    fs::File,
     io,
     ops::{Deref, DerefMut},
     os::{fd::AsFd, unix::ffi::OsStringExt},
@@ -23,7 +24,7 @@ use crate::{
         Answer, Mailbox,
         fork::{PrivateFd, Shield},
     },
-    types::{Error, ErrorKind, Result},
+    types::{Context, Error, ErrorKind, Result},
 };
 
 /// How long to poll for a reply from a daemon that is known to be awake.
@@ -108,7 +109,8 @@ impl Pool {
                 format!("cannot reach a daemon at {}: {cause}. {remedy}", self.socket.display());
             Error::new(ErrorKind::Unavailable, message)
         })?;
-        Connection::greet(socket).map(Box::new).map_err(|fault| self.explain(fault))
+        let mailbox = Mailbox::create().context(|| "cannot make shared memory for a connection")?;
+        Connection::greet(socket, mailbox).map(Box::new).map_err(|fault| self.explain(fault))
     }
 
     fn dial(&self) -> io::Result<PrivateFd> {
@@ -155,8 +157,7 @@ pub struct Connection {
 }
 
 impl Connection {
-    fn greet(socket: PrivateFd) -> io::Result<Self> {
-        let (mailbox, file) = Mailbox::create()?;
+    fn greet(socket: PrivateFd, (mailbox, file): (Mailbox, File)) -> io::Result<Self> {
         let (inbox, outbox, checkpoint_dir) = Default::default();
         let mut this = Self { socket, mailbox, inbox, outbox, is_mid_call: false, checkpoint_dir };
         // A daemon that turns us away may close first, and its reason can still be read.
@@ -226,10 +227,6 @@ pub struct Lease {
 }
 
 impl Lease {
-    pub fn pool(&self) -> &Arc<Pool> {
-        &self.pool
-    }
-
     pub fn call(&mut self, request: &Request, payload: &[u8]) -> Result<Frame<'_, Reply>> {
         self.begin(request, payload)?;
         let Connection { socket, inbox, is_mid_call, .. } =
@@ -246,27 +243,6 @@ impl Lease {
     /// Appends to the connection's draft on disk.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
         self.send(&Request::Write, bytes).map(drop).map_err(|fault| self.pool.explain(fault))
-    }
-
-    /// Reads from the value that the connection holds on disk.
-    pub fn read(&mut self, offset: u64, mut out: &mut [u8]) -> Result<()> {
-        if out.is_empty() {
-            return Ok(());
-        }
-        self.begin(&Request::Read { offset, len: out.len() as u64 }, &[])?;
-        let Connection { socket, inbox, is_mid_call, .. } =
-            &mut **self.connection.as_mut().expect(PRESENT);
-        let mut outcome = Ok(());
-        while !out.is_empty() && outcome.is_ok() {
-            let received = socket.get().and_then(|socket| inbox.receive_into(socket, out));
-            match received.map_err(|fault| self.pool.explain(fault))? {
-                (Reply::Data, len) => out = &mut out[len..],
-                (Reply::Failed(error), _) => outcome = Err(error),
-                _ => return Err(unexpected()),
-            }
-        }
-        *is_mid_call = false;
-        outcome
     }
 
     /// Sends a request and waits for its reply to begin. A pooled connection may be to a daemon

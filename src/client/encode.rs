@@ -125,6 +125,8 @@ fn pack(mut sink: Sink, content: Content) -> Result<Encoded> {
         }
         Content::Stream(batches) => pack_table(sink, batches),
         Content::Stored(value) if value.packed => {
+            // Nothing here decodes the bytes, and damage must not pass into a new copy.
+            value.witness.check()?;
             for wave in waves::of_source(value.stored.into_source()) {
                 wave?.iter().try_for_each(|piece: &Buffer| sink.write_all(piece))?;
             }

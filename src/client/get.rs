@@ -8,7 +8,7 @@ use std::{
 use super::{
     Client, Table, Value, View,
     connection::{check_interrupt, unexpected},
-    remote::Remote,
+    on_disk::{Chunks, Witness},
     value::Stored,
 };
 use crate::{
@@ -65,19 +65,13 @@ impl Client {
             else {
                 return Err(unexpected());
             };
-            let mut on_disk = None;
             for found in found {
-                match found.and_then(|found| Ok((receive(&found, &mut payload, &fds)?, found))) {
-                    Ok((Some(view), found)) => values.push(Ok(value(&found, Stored::Here(view)))),
-                    Ok((None, found)) => on_disk = Some(found),
-                    Err(error) => values.push(Err(error)),
-                }
+                let name = names.get(values.len()).ok_or_else(unexpected)?.as_ref();
+                let value = found.and_then(|found| self.receive(name, &found, &mut payload, &fds));
+                // There may be more values on disk than this process can have open files.
+                values.push(value.and_then(Value::fetch));
             }
-            lease.holds = on_disk.is_some() || values.len() < names.len();
-            if let Some(found) = on_disk {
-                let mut view = View::zeroed(found.len)?;
-                values.push(lease.read(0, &mut view).map(|()| value(&found, Stored::Here(view))));
-            }
+            lease.holds = values.len() < names.len();
             request = Request::Next;
         }
         Ok(values)
@@ -105,34 +99,30 @@ impl Client {
                 }
                 found => found?,
             };
-            let stored = match receive(&found, &mut payload, &fds)? {
-                Some(view) => Stored::Here(view),
-                None => {
-                    lease.holds = true;
-                    Stored::OnDisk(Arc::new(Remote::new(
-                        lease,
-                        name,
-                        found.meta.version,
-                        found.len,
-                    )))
-                }
-            };
-            return Ok((value(&found, stored), found.promote));
+            return Ok((self.receive(name, &found, &mut payload, &fds)?, found.promote));
         }
     }
-}
 
-/// The stored bytes, unless they are on disk.
-fn receive(found: &Found, payload: &mut &[u8], fds: &[PrivateFd]) -> Result<Option<View>> {
-    Ok(match &found.place {
-        Place::Inline => {
-            Some(View::copy_of(payload.split_off(..found.len as usize).ok_or_else(unexpected)?))
-        }
-        Place::Mapped(extents) => Some(View::of_extents(fds, extents, found.len)?),
-        Place::Disk => None,
-    })
-}
-
-fn value(found: &Found, stored: Stored) -> Value {
-    Value { meta: found.meta, packed: found.packed, stored }
+    fn receive(
+        &self,
+        name: &str,
+        found: &Found,
+        payload: &mut &[u8],
+        fds: &[PrivateFd],
+    ) -> Result<Value> {
+        let &Found { meta, packed, len, .. } = found;
+        let mut witness = Witness::default();
+        let stored = match &found.place {
+            Place::Inline => Stored::Here(View::copy_of(
+                payload.split_off(..len as usize).ok_or_else(unexpected)?,
+            )),
+            Place::Mapped(extents) => Stored::Here(View::of_extents(fds, extents, len)?),
+            &Place::Chunks(layout) => {
+                witness = Witness::new(self, name, meta.version);
+                let file = fds.first().ok_or_else(unexpected)?.get()?.try_clone_to_owned()?.into();
+                Stored::OnDisk(Arc::new(Chunks { file, layout, len }))
+            }
+        };
+        Ok(Value { meta, packed, stored, witness })
+    }
 }

@@ -6,6 +6,7 @@ use arrow_array::{RecordBatch, RecordBatchReader};
 use arrow_buffer::Buffer;
 use arrow_schema::SchemaRef;
 
+use super::on_disk::Witness;
 use crate::{
     codec::{self, ReadAt, TableDecoder, flat},
     types::Result,
@@ -26,7 +27,7 @@ pub struct Table {
 #[derive(Clone)]
 enum Form {
     Flat(Buffer),
-    Packed(TableDecoder),
+    Packed(TableDecoder, Witness),
 }
 
 impl Form {
@@ -35,7 +36,12 @@ impl Form {
             // SAFETY: a client stores a flat table only from `flat::Encoder`, a view never changes,
             // and the daemon checks whatever has been through a file.
             Self::Flat(stream) => unsafe { flat::read(stream.clone(), projection) },
-            Self::Packed(decoder) => decoder.batches(projection),
+            Self::Packed(decoder, witness) => {
+                let (mut batches, witness) = (decoder.batches(projection)?, witness.clone());
+                Ok(codec::batch_reader(batches.schema(), move || {
+                    batches.next().transpose().map_err(|error| witness.report(error.into()))
+                }))
+            }
         }
     }
 }
@@ -47,10 +53,10 @@ impl Table {
         Ok(Self { schema: form.batches(None)?.schema(), form, rows, projection: None })
     }
 
-    pub(super) fn packed(source: Arc<dyn ReadAt>) -> Result<Self> {
-        let decoder = TableDecoder::open(source)?;
+    pub(super) fn packed(source: Arc<dyn ReadAt>, witness: Witness) -> Result<Self> {
+        let decoder = TableDecoder::open(source).map_err(|error| witness.report(error))?;
         let (schema, rows) = (decoder.schema(), decoder.rows());
-        Ok(Self { form: Form::Packed(decoder), schema, rows, projection: None })
+        Ok(Self { form: Form::Packed(decoder, witness), schema, rows, projection: None })
     }
 
     /// The schema of its batches.

@@ -2,62 +2,80 @@
 
 use std::{io::Write, sync::Arc};
 
-use arrow_buffer::Buffer;
+use rayon::prelude::*;
 
 use super::{
     Table, View,
-    remote::Remote,
+    connection::check_interrupt,
+    on_disk::{Chunks, Witness},
     waves::{self, Waves},
 };
 use crate::{
     codec::{BytesDecoder, ReadAt},
-    shm::copy_pieces,
-    types::{Error, Kind, Meta, Result},
+    shm::FRAME_BYTES,
+    types::{Error, Kind, Meta, Result, parallel},
 };
 
-/// A table on disk up to this size is fetched whole, and so needs no connection and no daemon.
+/// A table on disk up to this size is fetched whole, and so keeps no file open.
 const MAX_FETCHED_TABLE_BYTES: u64 = 64 << 20;
 
-/// One version of a value, not yet decoded. One that is on disk holds a connection.
+/// How much is read between checks for an interrupt.
+const READ_STEP_BYTES: usize = 256 << 20;
+
+/// One version of a value, not yet decoded. A large one on disk keeps its file open.
 #[derive(Debug)]
 pub struct Value {
     pub(super) meta: Meta,
     pub(super) packed: bool,
     pub(super) stored: Stored,
+    pub(super) witness: Witness,
 }
 
 #[derive(Debug)]
 pub(super) enum Stored {
     Here(View),
-    OnDisk(Arc<Remote>),
+    OnDisk(Arc<Chunks>),
 }
 
 impl Stored {
     pub fn len(&self) -> u64 {
         match self {
             Self::Here(view) => view.len() as u64,
-            Self::OnDisk(remote) => remote.size(),
+            Self::OnDisk(chunks) => chunks.size(),
         }
     }
 
     pub fn into_source(self) -> Arc<dyn ReadAt> {
         match self {
             Self::Here(view) => Arc::new(view.into_buffer()),
-            Self::OnDisk(remote) => remote,
+            Self::OnDisk(chunks) => chunks,
         }
     }
 
     fn fetch(self) -> Result<View> {
         match self {
             Self::Here(view) => Ok(view),
-            Self::OnDisk(remote) => read_all(&*remote),
+            Self::OnDisk(chunks) => read_all(&*chunks),
         }
     }
 }
 
 fn read_all(source: &dyn ReadAt) -> Result<View> {
     let mut view = View::zeroed(source.size())?;
-    source.read_into(0, &mut view)?;
+    if source.size() <= FRAME_BYTES {
+        source.read_into(0, &mut view)?;
+        return Ok(view);
+    }
+    // Each thread takes a frame from its file to its checksum while it is in the cache.
+    let mut offset = 0;
+    for step in view.chunks_mut(READ_STEP_BYTES) {
+        check_interrupt()?;
+        let (start, len) = (offset, step.len() as u64);
+        let read = |(number, frame)| source.read_into(start + number as u64 * FRAME_BYTES, frame);
+        let step = step.par_chunks_mut(FRAME_BYTES as usize).enumerate();
+        parallel::pool().install(|| step.try_for_each(read))?;
+        offset += len;
+    }
     Ok(view)
 }
 
@@ -69,29 +87,35 @@ impl Value {
 
     /// Its bytes, with no copy unless it is compressed or on disk. A table is an Arrow IPC stream.
     pub fn into_view(self) -> Result<View> {
-        if !self.packed {
-            return self.stored.fetch();
+        if self.packed && self.meta.kind == Kind::Table {
+            return View::of_waves(self.into_waves()?);
         }
-        if self.meta.kind != Kind::Table {
-            return read_all(&BytesDecoder::open(self.stored.into_source())?);
-        }
-        let pieces = self.into_waves()?.collect::<Result<Vec<_>>>()?.concat();
-        let mut view = View::zeroed(waves::len(&pieces))?;
-        copy_pieces(&mut view, pieces.iter().map(Buffer::as_slice));
-        Ok(view)
+        let view = match self.packed {
+            true => {
+                BytesDecoder::open(self.stored.into_source()).and_then(|bytes| read_all(&bytes))
+            }
+            false => self.stored.fetch(),
+        };
+        view.map_err(|error| self.witness.report(error))
     }
 
     /// The table that it is.
     pub fn into_table(self) -> Result<Table> {
-        let Self { meta: Meta { kind, rows, .. }, packed, stored } = self;
-        match (kind, packed) {
-            (Kind::Table, false) => Table::flat(stored.fetch()?.into_buffer(), rows),
-            (Kind::Table, true) if stored.len() > MAX_FETCHED_TABLE_BYTES => {
-                Table::packed(stored.into_source())
-            }
-            (Kind::Table, true) => Table::packed(Arc::new(stored.fetch()?.into_buffer())),
-            _ => Err(Error::invalid(format!("its kind is {kind}, not table"))),
+        let Meta { kind, rows, .. } = self.meta;
+        if kind != Kind::Table {
+            return Err(Error::invalid(format!("its kind is {kind}, not table")));
         }
+        if !self.packed {
+            return Table::flat(self.into_view()?.into_buffer(), rows);
+        }
+        let value = if self.stored.len() > MAX_FETCHED_TABLE_BYTES { self } else { self.fetch()? };
+        Table::packed(value.stored.into_source(), value.witness)
+    }
+
+    /// Brings the stored bytes into memory, as they are.
+    pub(super) fn fetch(self) -> Result<Self> {
+        let view = self.stored.fetch().map_err(|error| self.witness.report(error))?;
+        Ok(Self { stored: Stored::Here(view), ..self })
     }
 
     /// Streams the bytes of [`Self::into_view`] to `out`, in bounded memory.
@@ -104,21 +128,23 @@ impl Value {
 
     /// The flat form.
     pub(super) fn into_waves(self) -> Result<Waves<'static>> {
-        match (self.packed, self.meta.kind) {
-            (false, _) => Ok(waves::of_source(self.stored.into_source())),
-            (true, Kind::Table) => waves::of_batches(self.into_table()?.batches()?),
-            (true, _) => {
-                Ok(waves::of_source(Arc::new(BytesDecoder::open(self.stored.into_source())?)))
-            }
+        if self.packed && self.meta.kind == Kind::Table {
+            return waves::of_batches(self.into_table()?.batches()?);
         }
+        let report = move |error| self.witness.report(error);
+        let mut source = self.stored.into_source();
+        if self.packed {
+            source = Arc::new(BytesDecoder::open(source).map_err(&report)?);
+        }
+        Ok(Box::new(waves::of_source(source).map(move |wave| wave.map_err(&report))))
     }
 
     /// Copies the bytes, if they are here.
     pub(super) fn duplicate(&self) -> Self {
         let stored = match &self.stored {
             Stored::Here(view) => Stored::Here(View::copy_of(view)),
-            Stored::OnDisk(remote) => Stored::OnDisk(remote.clone()),
+            Stored::OnDisk(chunks) => Stored::OnDisk(chunks.clone()),
         };
-        Self { stored, ..*self }
+        Self { stored, witness: self.witness.clone(), ..*self }
     }
 }

@@ -7,12 +7,15 @@ use std::{
     sync::Arc,
 };
 
-use arrow_buffer::{Buffer, MutableBuffer};
+use arrow_buffer::Buffer;
 
-use super::connection::unexpected;
+use super::{
+    connection::unexpected,
+    waves::{self, Waves},
+};
 use crate::{
-    shm::{Extent, FRAME_BYTES, Mapping, fork::PrivateFd},
-    types::{Context, Error, ErrorKind, Result},
+    shm::{Extent, FRAME_BYTES, Mapping, copy_pieces, fork::PrivateFd},
+    types::{Context, Error, Result},
 };
 
 /// The bytes of one version of a value, aligned to 64.
@@ -25,32 +28,53 @@ pub struct View {
 }
 
 enum Memory {
-    Heap(MutableBuffer),
+    /// The bytes start at the offset. Padding is several times quicker than an aligned `malloc`.
+    Heap(Vec<u8>, usize),
     Mapped(Mapping),
 }
+
+const ALIGNMENT_BYTES: usize = 64;
 
 pub(super) fn borrow(fds: &[PrivateFd]) -> Result<Vec<BorrowedFd<'_>>> {
     fds.iter().map(|fd| Ok(fd.get()?)).collect()
 }
 
+fn padding(heap: &[u8]) -> usize {
+    heap.as_ptr().addr().wrapping_neg() % ALIGNMENT_BYTES
+}
+
 impl View {
-    pub(super) fn copy_of(bytes: &[u8]) -> Self {
-        let mut copy = MutableBuffer::with_capacity(bytes.len());
-        copy.extend_from_slice(bytes);
-        Self { memory: Memory::Heap(copy), len: bytes.len() }
+    /// A copy of some bytes.
+    pub fn copy_of(bytes: &[u8]) -> Self {
+        let mut heap = Vec::with_capacity(bytes.len() + ALIGNMENT_BYTES);
+        let start = padding(&heap);
+        heap.resize(start, 0);
+        heap.extend_from_slice(bytes);
+        Self { memory: Memory::Heap(heap, start), len: bytes.len() }
     }
 
     pub(super) fn zeroed(len: u64) -> Result<Self> {
-        let memory = if len >= FRAME_BYTES && Mapping::has_room_for(1) {
-            Mapping::anonymous(len as usize).map(Memory::Mapped).map_err(Error::from)
+        let len = len as usize;
+        let memory = if len as u64 >= FRAME_BYTES && Mapping::has_room_for(1) {
+            Mapping::anonymous(len).map(Memory::Mapped)
         } else {
-            let heap = MutableBuffer::try_from_len_zeroed(len as usize);
-            heap.map(Memory::Heap).map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))
+            let mut heap = Vec::new();
+            heap.try_reserve_exact(len.saturating_add(ALIGNMENT_BYTES)).map_err(Into::into).map(
+                |()| {
+                    let start = padding(&heap);
+                    heap.resize(start + len, 0);
+                    Memory::Heap(heap, start)
+                },
+            )
         };
-        Ok(Self {
-            memory: memory.context(|| format!("cannot allocate {len} bytes"))?,
-            len: len as usize,
-        })
+        Ok(Self { memory: memory.context(|| format!("cannot allocate {len} bytes"))?, len })
+    }
+
+    pub(super) fn of_waves(waves: Waves) -> Result<Self> {
+        let pieces = waves.collect::<Result<Vec<_>>>()?.concat();
+        let mut view = Self::zeroed(waves::len(&pieces))?;
+        copy_pieces(&mut view, pieces.iter().map(Buffer::as_slice));
+        Ok(view)
     }
 
     /// The first `len` bytes of the extents: mapped, or copied when mappings are running out.
@@ -87,7 +111,7 @@ impl View {
 
     pub(super) fn mapping_mut(&mut self) -> Option<&mut Mapping> {
         match &mut self.memory {
-            Memory::Heap(_) => None,
+            Memory::Heap(..) => None,
             Memory::Mapped(mapping) => Some(mapping),
         }
     }
@@ -95,7 +119,7 @@ impl View {
     /// The same memory as an Arrow buffer.
     pub fn into_buffer(self) -> Buffer {
         match self.memory {
-            Memory::Heap(bytes) => bytes.into(),
+            Memory::Heap(heap, start) => Buffer::from_vec(heap).slice(start),
             Memory::Mapped(mapping) => Arc::new(mapping).to_buffer().slice_with_length(0, self.len),
         }
     }
@@ -106,7 +130,7 @@ impl Deref for View {
 
     fn deref(&self) -> &[u8] {
         match &self.memory {
-            Memory::Heap(bytes) => bytes,
+            Memory::Heap(heap, start) => &heap[*start..],
             Memory::Mapped(mapping) => &mapping[..self.len],
         }
     }
@@ -115,7 +139,7 @@ impl Deref for View {
 impl DerefMut for View {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.memory {
-            Memory::Heap(bytes) => bytes,
+            Memory::Heap(heap, start) => &mut heap[*start..],
             Memory::Mapped(mapping) => &mut mapping[..self.len],
         }
     }

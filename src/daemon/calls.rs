@@ -31,7 +31,6 @@ struct Holdings {
     staged: Vec<Staged>,
     /// The part of a snapshot that has not been sent.
     unsent: VecDeque<(Box<str>, Result<Held>)>,
-    on_disk: Option<(Box<str>, Held)>,
 }
 
 impl Calls {
@@ -60,13 +59,7 @@ impl Calls {
                 self.holdings.unsent = unsent;
                 Ok(reply)
             }
-            Request::Hold { name, version, len } => {
-                store.hold_on_disk(name, version, len).map(|held| {
-                    holdings.on_disk = Some((name.into(), held));
-                    Reply::Done
-                })
-            }
-            Request::Read { offset, len } => return self.read(offset, len, link),
+            Request::Check { name, version } => store.check(name, version).map(|()| Reply::Done),
             Request::Put { items, commit } => self
                 .put(&items, payload, commit)
                 .inspect_err(|_| self.holdings = Holdings::default()),
@@ -103,7 +96,7 @@ impl Calls {
             Request::Flush => store.flush().map(|()| Reply::Done),
             Request::Stop => match store.close() {
                 Ok(()) => {
-                    let sent = link.stream(&Reply::Done, &[]);
+                    let sent = link.send_on_socket(&Reply::Done);
                     self.server.stopped.notify_one();
                     return sent;
                 }
@@ -130,18 +123,13 @@ impl Calls {
         snapshot: impl Iterator<Item = (impl AsRef<str>, Result<Held>)>,
         grant: &mut Grant,
     ) -> Reply {
-        self.holdings.on_disk = None;
         let mut values = Vec::with_capacity(snapshot.size_hint().0.min(MAX_REPLY_VALUES));
         for (name, held) in snapshot.take(MAX_REPLY_VALUES) {
             let (name, mut is_last) = (name.as_ref(), false);
             values.push(held.and_then(|mut held| {
                 let (found, files) = self.server.store.offer(name, &mut held, &mut self.payload)?;
                 is_last = !matches!(found.place, Place::Inline);
-                match found.place {
-                    Place::Inline => {}
-                    Place::Mapped(_) => *grant = files,
-                    Place::Disk => self.holdings.on_disk = Some((name.into(), held)),
-                }
+                *grant = files;
                 Ok(found)
             }));
             if is_last || self.payload.len() >= BATCH_FRAME_BYTES {
@@ -149,18 +137,6 @@ impl Calls {
             }
         }
         Reply::Values(values)
-    }
-
-    fn read(&self, offset: u64, len: u64, link: &mut Link) -> io::Result<()> {
-        let held = self.holdings.on_disk.as_ref().filter(|_| len > 0);
-        let sent = held.ok_or_else(|| Error::invalid("there is nothing to read")).and_then(
-            |(name, held)| {
-                self.server
-                    .store
-                    .read(name, held, offset, len, |piece| Ok(link.stream(&Reply::Data, piece)?))
-            },
-        );
-        sent.or_else(|error| link.stream(&Reply::Failed(error), &[]))
     }
 
     fn put(&mut self, items: &[Item], mut payload: &[u8], commit: bool) -> Result<Reply> {

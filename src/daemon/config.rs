@@ -69,6 +69,11 @@ pub struct Flags {
     #[serde(deserialize_with = "duration")]
     ttl: Option<Duration>,
 
+    /// Open a damaged catalog with what can be read. Recent puts and deletes may be undone
+    #[arg(long)]
+    #[serde(skip)]
+    salvage: bool,
+
     /// Once started, log to DIR/blockd.log
     #[arg(long, hide = true)]
     #[serde(skip)]
@@ -123,6 +128,7 @@ impl Config {
                 dir,
                 capacity,
                 default_ttl,
+                salvage: flags.salvage,
             },
         })
     }

@@ -102,9 +102,9 @@ impl Link {
         Ok(())
     }
 
-    /// Sends one of a run of frames, which the mailbox cannot carry.
-    pub fn stream(&mut self, reply: &Reply, payload: &[u8]) -> io::Result<()> {
+    /// Sends the first or the last frame of a connection.
+    pub fn send_on_socket(&mut self, reply: &Reply) -> io::Result<()> {
         self.mailbox.as_ref().map(|mailbox| mailbox.post_reply(None));
-        Outbox::send(self.socket.as_fd(), self.outbox.encode(reply, payload)?, &[])
+        Outbox::send(self.socket.as_fd(), self.outbox.encode(reply, &[])?, &[])
     }
 }

@@ -65,7 +65,7 @@ impl Session {
                 let why = Error::invalid(format!(
                     "{error}. Use a blockd client of the daemon's release."
                 ));
-                let _ = self.link.stream(&Reply::Failed(why), &[]);
+                let _ = self.link.send_on_socket(&Reply::Failed(why));
             }
             Err(_) => {}
         }
@@ -98,7 +98,7 @@ impl Session {
         }
         let mailbox = fds.first().map(|fd| Mailbox::open(fd.get()?)).transpose()?;
         let checkpoint_dir = self.calls.server.checkpoint_dir.as_os_str().as_bytes().to_vec();
-        self.link.stream(&Reply::Welcome { checkpoint_dir }, &[])?;
+        self.link.send_on_socket(&Reply::Welcome { checkpoint_dir })?;
         (self.link.mailbox, self.greeted) = (mailbox, true);
         Ok(())
     }

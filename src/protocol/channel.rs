@@ -25,8 +25,8 @@ use crate::{
     types::limits::MAX_FRAME_BYTES,
 };
 
-/// Lets one end run well ahead of the other while a value goes to or from disk.
-pub const SEND_BUFFER_BYTES: usize = 1 << 20;
+/// Lets a client run well ahead of the daemon while a value goes to disk.
+pub const SEND_BUFFER_BYTES: usize = 2 << 20;
 
 const PREFIX_BYTES: usize = 8;
 const READ_AHEAD_BYTES: usize = 4 << 10;
@@ -148,30 +148,6 @@ impl Inbox {
         self.start += header_len + payload_len;
         let fds = mem::take(&mut self.fds);
         Ok(Frame { header: decode(header)?, payload: &rest[..payload_len], fds })
-    }
-
-    /// The next frame's header and the length of its payload, which goes straight into `out`.
-    pub fn receive_into<T: for<'a> Deserialize<'a>>(
-        &mut self,
-        socket: BorrowedFd,
-        out: &mut [u8],
-    ) -> io::Result<(T, usize)> {
-        let (header_len, payload_len) = self.lengths(socket)?;
-        self.fill(socket, header_len)?;
-        let header = decode(&self.buffer[self.start..][..header_len])?;
-        self.start += header_len;
-        let out = out.get_mut(..payload_len).ok_or_else(|| malformed("too long a payload"))?;
-        let mut filled = payload_len.min(self.end - self.start);
-        out[..filled].copy_from_slice(&self.buffer[self.start..][..filled]);
-        self.start += filled;
-        while filled < payload_len {
-            let rest = &mut out[filled..];
-            match retry_on_intr(|| rustix::net::recv(socket, &mut *rest, RecvFlags::WAITALL))? {
-                (0, _) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                (received, _) => filled += received,
-            }
-        }
-        Ok((header, payload_len))
     }
 
     fn lengths(&mut self, socket: BorrowedFd) -> io::Result<(usize, usize)> {

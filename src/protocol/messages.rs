@@ -1,5 +1,7 @@
 //! The headers of frames. The order of variants and fields is part of the protocol.
 
+use std::num::NonZeroU64;
+
 use serde::{Deserialize, Serialize};
 
 use crate::{
@@ -29,16 +31,10 @@ pub enum Request<'a> {
     },
     /// More of the snapshot.
     Next,
-    /// Holds the disk copy of a version, as a `Get` that found it there does.
-    Hold {
+    /// Checks the disk copy of a version, if it is still current, and drops it if it is damaged.
+    Check {
         name: &'a str,
         version: u64,
-        len: u64,
-    },
-    /// Part of the value that is held on disk, as a run of [`Reply::Data`].
-    Read {
-        offset: u64,
-        len: u64,
     },
     /// Stages values. With `commit`, publishes all that are staged.
     Put {
@@ -90,7 +86,7 @@ impl Request<'_> {
         use Request::*;
         matches!(
             self,
-            Get { .. } | Hold { .. } | Reserve { .. } | Info { .. } | List { .. } | Stats
+            Get { .. } | Check { .. } | Reserve { .. } | Info { .. } | List { .. } | Stats
         )
     }
 }
@@ -143,8 +139,6 @@ pub enum Reply {
     Done,
     /// The next values of the snapshot. Only the last can be anything but inline.
     Values(Vec<Result<Found>>),
-    /// The payload is the next part of a `Read`.
-    Data,
     /// Where to write, in the files that come with it. A draft on disk has no extents.
     Granted(Vec<Extent>),
     /// How many names a `Delete` or a commit changed.
@@ -173,8 +167,33 @@ pub enum Place {
     Inline,
     /// It maps the files that come with the reply.
     Mapped(Vec<Extent>),
-    /// It sends `Read`.
-    Disk,
+    /// It reads the file that comes with the reply.
+    Chunks(ChunkLayout),
+}
+
+/// Where the chunks of a value are in a file: evenly spaced, except for the last.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct ChunkLayout {
+    pub chunk_bytes: NonZeroU64,
+    pub first_offset: u64,
+    pub stride_bytes: u64,
+    pub last_offset: u64,
+}
+
+impl ChunkLayout {
+    /// Where a byte of a value of `len` bytes is, and how many bytes are there in one piece.
+    pub fn locate(&self, offset: u64, len: u64) -> (u64, u64) {
+        let (number, skip) = (offset / self.chunk_bytes, offset % self.chunk_bytes);
+        match len.saturating_sub(offset - skip) {
+            rest if rest <= self.chunk_bytes.get() => {
+                (self.last_offset + skip, rest.saturating_sub(skip))
+            }
+            _ => (
+                self.first_offset + number * self.stride_bytes + skip,
+                self.chunk_bytes.get() - skip,
+            ),
+        }
+    }
 }
 
 /// Refuses a name that cannot be stored.

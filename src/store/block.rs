@@ -10,14 +10,23 @@ use std::{
     },
 };
 
+use arrow_buffer::Buffer;
+
 use super::{
     catalog::{OffHeapAddress, Stored},
     storage::Storage,
-    tiers::{disk::Address, memory::Ranges, off_heap::BlockFile, pins::Grant, slots::Slot},
+    tiers::{
+        disk::{self, Address},
+        memory::Ranges,
+        off_heap::BlockFile,
+        pins::Grant,
+        slots::Slot,
+    },
 };
 use crate::{
+    protocol,
     shm::Mapping,
-    types::{Error, Result, Tier, limits::MAX_INLINE_BYTES},
+    types::{Result, Tier},
 };
 
 pub enum Place {
@@ -112,68 +121,61 @@ impl Block {
         }
     }
 
+    pub fn slot(&self) -> Option<Slot> {
+        let Place::Slot(slot) = self.place else { return None };
+        Some(slot)
+    }
+
     pub fn is_pinned(&self) -> bool {
         self.storage.is_pinned(&self.place)
     }
 
-    /// Whether readers get a copy in the reply.
-    pub fn is_inline(&self) -> bool {
+    /// Readies the block for a reader. A small one is appended to `payload`, unless this fails.
+    pub fn offer(&self, payload: &mut Vec<u8>) -> Result<(protocol::Place, Grant)> {
+        let Storage { memory, slots, off_heap, disk, .. } = &*self.storage;
+        let mapped = |Grant { files, extents }| {
+            (protocol::Place::Mapped(extents), Grant { files, extents: Vec::new() })
+        };
         match self.place {
-            Place::Slot(_) | Place::Small { .. } => true,
-            Place::Disk(_) => self.len <= MAX_INLINE_BYTES as u64,
-            _ => false,
-        }
-    }
-
-    /// Appends an inline block to `out`, or after an error, nothing.
-    pub fn read_inline(&self, out: &mut Vec<u8>) -> Result<()> {
-        let (start, len) = (out.len(), self.len as usize);
-        match self.place {
-            Place::Slot(slot) => {
-                self.storage.slots.read(slot, len, out);
-                Ok(())
+            Place::Shared(ref ranges) => return memory.grant_read(ranges).map(mapped),
+            Place::File(ref file) => return off_heap.grant_read(file, self.len).map(mapped),
+            Place::Disk(Address::Chunks(id)) => {
+                // A packed value has checksums that its reader checks.
+                if !self.packed {
+                    self.check()?;
+                }
+                return Ok((protocol::Place::Chunks(disk::layout(self.len)), disk.grant_read(id)?));
             }
+            Place::Disk(Address::Row(id)) => disk.read_row(id, self.len, payload)?,
+            Place::Slot(slot) => slots.read(slot, self.len as usize, payload),
             Place::Small { offset, crc } => {
-                out.resize(start + len, 0);
-                self.storage.off_heap.read_small(offset, crc, &mut out[start..])
+                let start = payload.len();
+                payload.resize(start + self.len as usize, 0);
+                let read = off_heap.read_small(offset, crc, &mut payload[start..]);
+                read.inspect_err(|_| payload.truncate(start))?;
             }
-            _ => self.read_disk(0, self.len, |piece| {
-                out.extend_from_slice(piece);
-                Ok(())
-            }),
+            Place::Reserved(_) => unreachable!("a reservation is never a copy"),
         }
-        .inspect_err(|_| out.truncate(start))
+        Ok((protocol::Place::Inline, Grant::default()))
     }
 
-    /// Hands `len` bytes of a block on disk to `take`, in pieces.
-    pub fn read_disk(
-        &self,
-        offset: u64,
-        len: u64,
-        take: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        match (&self.place, offset.checked_add(len)) {
-            (&Place::Disk(address), Some(end)) if end <= self.len => {
-                self.storage.disk.read(address, offset..end, take)
-            }
-            _ => Err(Error::invalid("the read is not within a value on disk")),
+    /// Checks what [`Self::offer`] leaves to the reader.
+    pub fn check(&self) -> Result<()> {
+        match self.place {
+            Place::Disk(Address::Chunks(id)) => self.storage.disk.check(id, self.len),
+            _ => Ok(()),
         }
     }
 
-    /// What a reader needs to map the block, if it can be mapped.
-    pub fn grant_read(&self) -> Result<Option<Grant>> {
-        match &self.place {
-            Place::Shared(ranges) => self.storage.memory.grant_read(ranges).map(Some),
-            Place::File(file) => self.storage.off_heap.grant_read(file, self.len).map(Some),
-            _ => Ok(None),
-        }
-    }
-
-    /// The daemon's own view, if the block can be mapped.
-    pub fn map(&self) -> Result<Option<Mapping>> {
-        let Some(Grant { files, extents }) = self.grant_read()? else { return Ok(None) };
-        let files: Vec<_> = files.iter().map(|file| file.as_fd()).collect();
-        Ok(Some(Mapping::private(&files, &extents)?))
+    /// The bytes of a block in memory or off-heap, and their mapping if they are not a copy.
+    pub fn load(&self) -> Result<(Buffer, Option<Arc<Mapping>>)> {
+        let mut bytes = Vec::new();
+        let (protocol::Place::Mapped(extents), grant) = self.offer(&mut bytes)? else {
+            return Ok((Buffer::from_vec(bytes), None));
+        };
+        let files: Vec<_> = grant.files.iter().map(|file| file.as_fd()).collect();
+        let mapping = Arc::new(Mapping::private(&files, &extents)?);
+        Ok((mapping.to_buffer().slice_with_length(0, self.len as usize), Some(mapping)))
     }
 
     pub fn as_off_heap(&self) -> Option<Stored<OffHeapAddress>> {

@@ -8,12 +8,12 @@ use std::{
 use parking_lot::Mutex;
 use rocksdb::{
     BlockBasedOptions, BottommostLevelCompaction, Cache, ChecksumType, ColumnFamily,
-    CompactOptions, DB, DBPinnableSlice, ReadOptions, WriteBatch,
+    CompactOptions, DB, DBPinnableSlice, DBRecoveryMode, ReadOptions, WriteBatch,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
 use super::{rocks, tiers::disk};
-use crate::types::{Error, Meta, Result};
+use crate::types::{Error, ErrorKind, Meta, Result};
 
 const ROWS: &str = "rows";
 
@@ -59,6 +59,8 @@ pub struct Status {
     /// Names the page cache that holds the later ones.
     pub page_cache: String,
     pub off_heap_dir: Vec<u8>,
+    /// Whether that is in memory, and so is expected to be gone after a reboot.
+    pub off_heap_is_volatile: bool,
 }
 
 /// Changes that are applied together.
@@ -95,7 +97,8 @@ pub struct Catalog {
 }
 
 impl Catalog {
-    pub fn open(dir: &Path) -> Result<Self> {
+    /// With `salvage`, it opens whatever can still be read.
+    pub fn open(dir: &Path, salvage: bool) -> Result<Self> {
         let mut table = BlockBasedOptions::default();
         table.set_block_cache(&Cache::new_lru_cache(4 << 20));
         let mut names = rocks::options(&table);
@@ -103,13 +106,25 @@ impl Catalog {
         names.set_max_total_wal_size(32 << 20);
         names.set_allow_concurrent_memtable_write(false);
         names.set_max_write_buffer_number(3);
+        // By default RocksDB drops the log from any damage on, which brings old values back.
+        names.set_wal_recovery_mode(match salvage {
+            false => DBRecoveryMode::TolerateCorruptedTailRecords,
+            true => DBRecoveryMode::PointInTime,
+        });
+        names.set_paranoid_checks(!salvage);
         let mut rows = names.clone();
         // A compaction that meets a bad checksum stops all writes, so each row has its own instead.
         table.set_checksum_type(ChecksumType::NoChecksum);
         rows.set_block_based_table_factory(&table);
         names.set_write_buffer_size(4 << 20);
         let families = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, names.clone()), (ROWS, rows)];
-        let db = DB::open_cf_with_opts(&names, dir.join("catalog"), families)?;
+        let db = DB::open_cf_with_opts(&names, dir.join("catalog"), families).map_err(|cause| match Error::from(cause) {
+            cause if cause.kind() == ErrorKind::Corrupt && !salvage => Error::corrupt(format!(
+                "its catalog is damaged ({cause}). Copy the directory, then start with --salvage \
+                 to keep what can be read; recent puts and deletes may be undone."
+            )),
+            other => other,
+        })?;
         Ok(Self { db, synced: Mutex::new(Ticket(0)), row_garbage_bytes: AtomicU64::new(0) })
     }
 
@@ -135,6 +150,12 @@ impl Catalog {
             *synced = latest;
         }
         Ok(())
+    }
+
+    /// Empties the log into table files, where damage to one value does not affect the others.
+    pub fn flush(&self) -> Result<()> {
+        self.db.flush()?;
+        Ok(self.db.flush_cf(self.rows())?)
     }
 
     pub fn for_each_record(&self, mut take: impl FnMut(&str, Record)) -> Result<()> {
@@ -220,7 +241,7 @@ impl Catalog {
         }
         self.row_garbage_bytes.store(0, Ordering::Relaxed);
         // The log holds the rows too, and goes only when both families have been flushed.
-        self.db.flush()?;
+        self.flush()?;
         let mut options = CompactOptions::default();
         options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
         self.db.compact_range_cf_opt(self.rows(), None::<&[u8]>, None::<&[u8]>, &options);

@@ -12,7 +12,7 @@ use super::{
     index::{Entry, Index},
     tiers::disk::Address,
 };
-use crate::types::{Context, Error, Result, Tier, limits::INDEX_ALLOWANCE_BYTES};
+use crate::types::{Context, Error, ErrorKind, Result, Tier, limits::INDEX_ALLOWANCE_BYTES};
 
 /// What a name is to become. `None` deletes it.
 pub type Change = (Box<str>, Option<Entry>);
@@ -63,7 +63,10 @@ impl Store {
         drop(journal);
 
         if !must_sync.is_empty() {
-            self.catalog.sync(ticket).context(|| "cannot sync the catalog")?;
+            self.catalog.sync(ticket).map_err(|cause| {
+                let message = format!("the change was made, but may not survive a crash: {cause}");
+                Error::new(ErrorKind::Unavailable, message)
+            })?;
             let syncing = &mut self.journal.lock().syncing;
             syncing.retain(|_, waiting| *waiting > ticket);
             syncing.shrink_to(2 * syncing.len());

@@ -77,7 +77,7 @@ impl Store {
         let total = capacity.checked_add(bytes).filter(|&total| bytes > 0 && total < 1 << 60);
         let mut total =
             total.ok_or_else(|| Error::invalid(format!("cannot reserve {bytes} bytes")))?;
-        let claim = Claim { name, level: *level, size: total };
+        let claim = Claim { name, level: *level, size: total, held: block.footprint() };
         let grant = match target {
             Target::Memory => {
                 total = total.next_multiple_of(page_bytes());

@@ -147,10 +147,16 @@ impl Index {
     /// Returns the entry that was there.
     pub fn insert(&mut self, name: Box<str>, entry: Entry) -> Option<Entry> {
         let now = self.clock.fetch_add(1, Ordering::Relaxed);
-        let node = Node { entry, used_at: AtomicU64::new(now), ordered_at: now };
+        let mut node = Node { entry, used_at: AtomicU64::new(now), ordered_at: now };
         let (position, old) = match self.nodes.get_index_of(&name) {
             Some(position) => {
                 self.count(position, false);
+                // Being written to disk, or given another level, is not a use.
+                let old = &mut self.nodes[position];
+                if node.entry.resident.as_ref().is_some_and(|copy| old.entry.has(copy)) {
+                    (*node.used_at.get_mut(), node.ordered_at) =
+                        (*old.used_at.get_mut(), old.ordered_at);
+                }
                 (position, Some(mem::replace(&mut self.nodes[position], node).entry))
             }
             None => (self.nodes.insert_full(name, node).0, None),

@@ -48,6 +48,7 @@ pub struct Settings {
     pub off_heap_dir: Option<PathBuf>,
     pub capacity: Tiers<u64>,
     pub default_ttl: Option<Duration>,
+    pub salvage: bool,
 }
 
 pub struct Store {
@@ -107,7 +108,12 @@ impl Store {
             self.closed.store(closed, Ordering::Relaxed);
         };
         set_closed(true);
-        self.flush().inspect_err(|_| set_closed(false))
+        self.flush().inspect_err(|_| set_closed(false))?;
+        // Everything is already durable in the log, which is enough if this fails.
+        if let Err(error) = self.catalog.flush() {
+            tracing::warn!("cannot flush the catalog: {error}");
+        }
+        Ok(())
     }
 
     fn check_open(&self) -> Result<()> {

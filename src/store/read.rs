@@ -7,11 +7,13 @@ use std::{
 
 use super::{Grant, Store, block::Block, index::Entry, tiers::off_heap::FILE_STEP_BYTES};
 use crate::{
-    protocol::{Found, Place},
+    protocol::Found,
     shm::page_bytes,
     types::{Error, ErrorKind, Info, Meta, Result, Stats, Tier, TierStats, Tiers},
 };
 
+/// As many as stay in the cache until they are sent.
+const PREFETCHED_VALUES: usize = 256;
 const LIST_PAGE_NAMES: usize = 1000;
 
 /// One version of a name. Its bytes stay as they are for as long as this does.
@@ -25,33 +27,25 @@ impl Store {
     pub fn snapshot(&self, names: &[&str]) -> Vec<Result<Held>> {
         let index = self.index.read();
         let mut hits = Tiers::<u64>::default();
-        let hold = |name: &&str| {
-            let entry = self.readable(name, index.touch(name)).inspect_err(|_| {
+        // In separate passes with no atomic write between them, many cache misses overlap.
+        let entries: Vec<_> = names.iter().map(|name| index.touch(name)).collect();
+        if entries.len() > 1 {
+            let blocks = entries.iter().flatten().filter_map(|entry| entry.resident.as_deref());
+            self.storage.slots.prefetch(blocks.filter_map(Block::slot).take(PREFETCHED_VALUES));
+        }
+        let hold = |(name, entry): (&&str, _)| {
+            let entry = self.readable(name, entry).inspect_err(|_| {
                 self.misses.fetch_add(1, Ordering::Relaxed);
             })?;
             let block = entry.copies().next().expect("a readable entry has a copy").clone();
             hits[block.tier()] += 1;
             Ok(Held { meta: entry.meta, block })
         };
-        let snapshot = names.iter().map(hold).collect();
+        let snapshot = names.iter().zip(entries).map(hold).collect();
         for (tier, &count) in hits.iter().filter(|&(_, &count)| count > 0) {
             self.hits[tier].fetch_add(count, Ordering::Relaxed);
         }
         snapshot
-    }
-
-    /// The disk copy of a version that a reader has begun on.
-    pub fn hold_on_disk(&self, name: &str, version: u64, len: u64) -> Result<Held> {
-        let index = self.index.read();
-        let entry = self.readable(name, index.get(name))?;
-        let block =
-            entry.disk.clone().filter(|copy| entry.meta.version == version && copy.len == len);
-        let gone = || {
-            let message =
-                format!("{name:?} has been replaced or moved since it was opened. Open it again.");
-            Error::new(ErrorKind::NotFound, message)
-        };
-        Ok(Held { meta: entry.meta, block: block.ok_or_else(gone)? })
     }
 
     /// Returns once the name can be read, or the time is up.
@@ -71,26 +65,11 @@ impl Store {
         payload: &mut Vec<u8>,
     ) -> Result<(Found, Grant)> {
         let Held { meta, block } = &*held;
-        let offered = match block.is_inline() {
-            true => block.read_inline(payload).map(|()| (Place::Inline, Grant::default())),
-            false => block.grant_read().map(|grant| match grant {
-                Some(Grant { files, extents }) => {
-                    (Place::Mapped(extents), Grant { files, extents: Vec::new() })
-                }
-                None => (Place::Disk, Grant::default()),
-            }),
-        };
-        let (place, grant) = match offered {
+        let (place, grant) = match block.offer(payload) {
             Err(error) if error.kind() == ErrorKind::Corrupt => {
                 let error = self.discard(name, block, error);
-                let same = self
-                    .index
-                    .read()
-                    .get(name)
-                    .filter(|now| now.meta.version == meta.version)
-                    .cloned();
                 let other =
-                    same.and_then(|now| now.disk).filter(|other| !Arc::ptr_eq(other, block));
+                    self.disk_copy(name, meta.version).filter(|other| !Arc::ptr_eq(other, block));
                 held.block = other.ok_or(error)?;
                 return self.offer(name, held, payload);
             }
@@ -102,19 +81,17 @@ impl Store {
         Ok((Found { meta: *meta, packed: block.packed, len: block.len, promote, place }, grant))
     }
 
-    /// Hands part of a value on disk to `take`, in pieces.
-    pub fn read(
-        &self,
-        name: &str,
-        held: &Held,
-        offset: u64,
-        len: u64,
-        take: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        held.block.read_disk(offset, len, take).map_err(|error| match error.kind() {
-            ErrorKind::Corrupt => self.discard(name, &held.block, error),
+    /// Checks the disk copy of a version, if it is still current.
+    pub fn check(&self, name: &str, version: u64) -> Result<()> {
+        let Some(copy) = self.disk_copy(name, version) else { return Ok(()) };
+        copy.check().map_err(|error| match error.kind() {
+            ErrorKind::Corrupt => self.discard(name, &copy, error),
             _ => error,
         })
+    }
+
+    fn disk_copy(&self, name: &str, version: u64) -> Option<Arc<Block>> {
+        self.index.read().get(name).filter(|now| now.meta.version == version)?.disk.clone()
     }
 
     /// Drops a damaged copy, so that no later read trips on it, and words the error.

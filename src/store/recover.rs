@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     ffi::OsStr,
+    fs,
     ops::Range,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
@@ -19,7 +20,7 @@ use super::{
     commit::Journal,
     directory::{Directory, page_cache_identity},
     index::Entry,
-    storage::Storage,
+    storage::{COUNT_BITS, Storage},
     tiers::{
         disk::{Address, Disk},
         off_heap::{BlockFile, FILE_STEP_BYTES, OffHeap},
@@ -43,18 +44,34 @@ impl Store {
     fn recover(settings: &Settings) -> Result<Self> {
         let dir = &settings.dir;
         let directory = Directory::claim(dir)?;
+        if dir.join("catalog").exists() && !dir.join("chunks").exists() {
+            return Err(missing_tier(&dir.join("chunks")));
+        }
+        fs::create_dir_all(dir.join("chunks"))?;
         let (catalog, chunks) = thread::scope(|scope| {
             let chunks = scope.spawn(|| Disk::open_chunks(dir));
-            (Catalog::open(dir), chunks.join().expect("opening a database does not panic"))
+            (
+                Catalog::open(dir, settings.salvage),
+                chunks.join().expect("opening a database does not panic"),
+            )
         });
         let catalog = Arc::new(catalog?);
         let disk = Disk::new(dir, catalog.clone(), chunks?)?;
         let before = catalog.status()?;
-        let off_heap = OffHeap::open(off_heap_dir(settings, &directory, &before)?)?;
+        let off_heap_dir = off_heap_dir(settings, &directory, &before)?;
+        if !off_heap_dir.exists() && !before.off_heap_is_volatile {
+            let mut is_needed = false;
+            catalog.for_each_record(|_, record| is_needed |= record.off_heap.is_some())?;
+            if is_needed {
+                return Err(missing_tier(&off_heap_dir));
+            }
+        }
+        let off_heap = OffHeap::open(off_heap_dir)?;
         let status = Status {
             epoch: before.epoch + 1,
             synced_stamp: before.synced_stamp,
             page_cache: page_cache_identity([dir, off_heap.dir()])?,
+            off_heap_is_volatile: rustix::fs::statfs(off_heap.dir())?.f_type == libc::TMPFS_MAGIC,
             off_heap_dir: settings
                 .off_heap_dir
                 .as_ref()
@@ -62,9 +79,16 @@ impl Store {
         };
         let mut survey = Survey {
             off_heap_files: off_heap.file_ids()?,
-            chunk_files: disk.files()?,
+            chunk_files: disk.footprints(),
             small_ranges: Vec::new(),
         };
+        let mut ids = survey.off_heap_files.iter().chain(survey.chunk_files.keys());
+        if !settings.salvage && ids.any(|id| id >> COUNT_BITS > before.epoch) {
+            return Err(Error::invalid(
+                "its tiers hold files that are newer than its catalog, which must be missing or an \
+                 old copy. Bring back the right catalog, or start with --salvage to delete them.",
+            ));
+        }
         let mut batch = Batch::default();
         batch.set_status(&status);
         let kept_cache = status.page_cache == before.page_cache;
@@ -145,6 +169,14 @@ impl Store {
         let &Record { meta, created_ms, expires_ms, stamp, .. } = record;
         Entry { meta, created_ms, expires_ms, stamp, resident, disk, owed: None }
     }
+}
+
+/// Starting without it would record its values as lost, for good.
+fn missing_tier(dir: &Path) -> Error {
+    Error::invalid(format!(
+        "{} is missing. Mount it, or make it as an empty directory to give up its values.",
+        dir.display()
+    ))
 }
 
 /// A directory of the store's own, since the one that the user names may hold anything.

@@ -17,11 +17,13 @@ pub struct Claim<'a> {
     pub name: &'a str,
     pub level: Level,
     pub size: u64,
+    /// What its draft has already reserved.
+    pub held: u64,
 }
 
 impl Claim<'_> {
     pub fn refuse(self, why: impl fmt::Display) -> Error {
-        let Self { name, level, size } = self;
+        let Self { name, level, size, .. } = self;
         let message = format!("cannot store {name:?} ({}) at {level}: {why}", show_size(size));
         Error::new(ErrorKind::StoreFull, message)
     }
@@ -33,7 +35,8 @@ impl Store {
         self.grow_within(None, block, bytes, claim)
     }
 
-    /// As [`Self::grow`], but refuses if someone else's spill outlasts `patience`.
+    /// As [`Self::grow`], but with a `patience` it refuses to wait longer for someone else's
+    /// spill, or to spill a large value itself.
     pub(super) fn grow_within(
         &self,
         patience: Option<Duration>,
@@ -42,34 +45,37 @@ impl Store {
         claim: Claim,
     ) -> Result<()> {
         let tier = block.tier();
-        let mut fits_after_sweep = || {
-            block.try_grow(bytes) || {
-                self.storage.sweep(tier, usize::MAX);
-                block.try_grow(bytes)
-            }
-        };
-        if fits_after_sweep() {
+        if self.grow_after_sweep(block, bytes) {
             return Ok(());
         }
         if tier == Tier::Disk {
-            return Err(claim.refuse(self.explain_full(tier, bytes)));
+            return Err(claim.refuse(self.explain_full(tier, bytes, claim.held)));
         }
         let _one_spill_at_a_time = match patience {
             None => self.spilling.lock(),
             Some(patience) => (self.spilling.try_lock_for(patience))
                 .ok_or_else(|| claim.refuse(format_args!("{tier} is full until a spill ends.")))?,
         };
-        while !fits_after_sweep() {
+        let max_victim_bytes = patience.map_or(u64::MAX, |_| MAX_EXTRA_EVICTION_BYTES);
+        while !self.grow_after_sweep(block, bytes) {
             let account = self.storage.ledger.account(tier);
             let needed = account.shortfall(bytes);
             let wanted = needed.max(MAX_EXTRA_EVICTION_BYTES.min(account.capacity / 32));
-            let victims = self.choose_victims(tier, needed, wanted);
-            let victims = victims.ok_or_else(|| claim.refuse(self.explain_full(tier, bytes)))?;
+            let victims = self.choose_victims(tier, needed, wanted, max_victim_bytes);
+            let victims =
+                victims.ok_or_else(|| claim.refuse(self.explain_full(tier, bytes, claim.held)))?;
             self.evict(victims).map_err(|cause| {
                 claim.refuse(format_args!("{tier} is full, and cannot be spilled: {cause}"))
             })?;
         }
         Ok(())
+    }
+
+    pub(super) fn grow_after_sweep(&self, block: &mut Block, bytes: u64) -> bool {
+        block.try_grow(bytes) || {
+            self.storage.sweep(block.tier(), usize::MAX);
+            block.try_grow(bytes)
+        }
     }
 
     /// Up to about `wanted` bytes of unpinned copies, least recently used first; or nothing, if
@@ -79,6 +85,7 @@ impl Store {
         tier: Tier,
         needed: u64,
         wanted: u64,
+        max_victim_bytes: u64,
     ) -> Option<Vec<(Box<str>, Entry)>> {
         if self.index.read().totals[tier].evictable_bytes < needed {
             return None;
@@ -90,6 +97,9 @@ impl Store {
             };
             for (name, entry) in next {
                 let copy = entry.resident.as_ref()?;
+                if copy.footprint() > max_victim_bytes {
+                    continue;
+                }
                 if found >= needed && found + copy.footprint() > wanted {
                     return Some(victims);
                 }
@@ -103,15 +113,17 @@ impl Store {
         (found >= needed).then_some(victims)
     }
 
-    pub(super) fn explain_full(&self, tier: Tier, bytes: u64) -> String {
-        let stats = self.tier_stats(tier);
+    /// Why there is no room for `bytes` beyond the `held` that the same value has.
+    pub(super) fn explain_full(&self, tier: Tier, bytes: u64, held: u64) -> String {
+        let mut stats = self.tier_stats(tier);
+        (stats.free, stats.reserved) = (stats.free + held, stats.reserved.saturating_sub(held));
         let capacity = show_size(stats.capacity);
         let (flag, other) = match tier {
             Tier::Memory => ("--memory", "Use a level with disk, delete"),
             Tier::OffHeap => ("--off-heap", "Use a level with disk, delete"),
             Tier::Disk => ("--disk", "Delete"),
         };
-        if bytes > stats.capacity {
+        if held + bytes > stats.capacity {
             let other =
                 if tier == Tier::Disk { "Raise" } else { "Use a level with disk, or raise" };
             return format!(

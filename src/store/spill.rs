@@ -40,23 +40,24 @@ impl Store {
     pub(super) fn evict(&self, mut victims: Vec<(Box<str>, Entry)>) -> Result<()> {
         // Room for all comes first, so that an eviction that cannot succeed takes nothing.
         for (_, entry) in &mut victims {
-            if let (Some(copy), None, None) = (&entry.resident, &entry.disk, &entry.owed) {
-                let (mut room, bytes) =
-                    (Block::empty(&self.storage, Tier::Disk), room_to_spill(copy.len));
-                let fits = room.try_grow(bytes) || {
-                    self.storage.sweep(Tier::Disk, 0);
-                    room.try_grow(bytes)
-                };
-                if !fits {
-                    return Err(Error::new(
-                        ErrorKind::StoreFull,
-                        self.explain_full(Tier::Disk, bytes),
-                    ));
-                }
-                entry.owed = Some(Arc::new(room));
-            }
+            self.ensure_room(entry)?;
         }
         self.spill(victims, false)
+    }
+
+    /// Reserves the room to spill an entry that has no copy on disk, unless it has that room.
+    fn ensure_room(&self, entry: &mut Entry) -> Result<()> {
+        let (Some(copy), None) = (&entry.resident, &entry.disk) else { return Ok(()) };
+        let bytes = room_to_spill(copy.len);
+        if entry.owed.as_ref().is_some_and(|room| room.footprint() >= bytes) {
+            return Ok(());
+        }
+        let mut room = Block::empty(&self.storage, Tier::Disk);
+        if !self.grow_after_sweep(&mut room, bytes) {
+            return Err(Error::new(ErrorKind::StoreFull, self.explain_full(Tier::Disk, bytes, 0)));
+        }
+        entry.owed = Some(Arc::new(room));
+        Ok(())
     }
 
     /// Makes every value that can survive a loss of power do so.
@@ -81,8 +82,9 @@ impl Store {
     fn spill(&self, mut entries: Vec<(Box<str>, Entry)>, keep_resident: bool) -> Result<()> {
         let mut written = Ok(());
         entries.retain_mut(|(name, entry)| {
+            let has_room = self.ensure_room(entry);
             let (Some(copy), Some(room)) = (&entry.resident, &entry.owed) else { return true };
-            match self.write_to_disk(entry.meta.kind, copy, room) {
+            match has_room.and_then(|()| self.write_to_disk(entry.meta.kind, copy, room)) {
                 Ok(block) => {
                     self.spills.fetch_add(1, Ordering::Relaxed);
                     entry.disk = Some(Arc::new(block));
@@ -113,15 +115,7 @@ impl Store {
     }
 
     fn write_to_disk(&self, kind: Kind, copy: &Block, room: &Block) -> Result<Block> {
-        let mapping = copy.map()?.map(Arc::new);
-        let bytes = match &mapping {
-            Some(mapping) => mapping.to_buffer().slice_with_length(0, copy.len as usize),
-            None => {
-                let mut bytes = Vec::new();
-                copy.read_inline(&mut bytes)?;
-                Buffer::from_vec(bytes)
-            }
-        };
+        let (bytes, mapping) = copy.load()?;
         let output = || Output {
             disk: &self.storage.disk,
             writer: disk::Writer::new(self.storage.next_id()),

@@ -97,6 +97,7 @@ impl Storage {
         match place {
             Place::Shared(ranges) => self.memory.is_pinned(ranges),
             Place::File(file) => self.off_heap.is_pinned(file.id),
+            &Place::Disk(Address::Chunks(id)) => self.disk.is_pinned(id),
             _ => false,
         }
     }

@@ -65,7 +65,7 @@ impl Store {
     pub fn stage(&self, item: &Item, content: Content, author: u32) -> Result<Staged> {
         let &Item { name, mode, level, kind, size, rows, packed, len, .. } = item;
         self.check_put(name, level)?;
-        let claim = Claim { name, level, size };
+        let claim = Claim { name, level, size, held: 0 };
         let is_promotion = matches!(mode, Mode::Promote { .. });
         let mut block = match content {
             Content::Draft { draft, crc } => {
@@ -182,20 +182,25 @@ impl Store {
         })
     }
 
-    /// Holds the part of the memory budget that new names will take, once past the allowance.
+    /// Holds the part of the memory budget that the entries will take, once past the allowance.
     fn room_in_index(&self, staged: &[Staged]) -> Result<Option<Block>> {
         let index = self.index.read();
-        let bytes = |staged: &Staged| staged.entry.index_bytes(&staged.name);
+        let bytes = |Staged { name, mode, entry }: &Staged| match (mode, index.get(name)) {
+            (Mode::Promote { .. }, Some(old)) => {
+                Entry { disk: old.disk.clone(), ..entry.clone() }.index_bytes(name)
+            }
+            _ => entry.index_bytes(name),
+        };
         let allowance = INDEX_ALLOWANCE_BYTES.saturating_sub(index.bytes);
         if staged.iter().map(bytes).sum::<u64>() <= allowance {
             return Ok(None);
         }
-        let new: Vec<_> =
-            staged.iter().filter(|staged| index.get(&staged.name).is_none()).collect();
+        let before = |name: &str| index.get(name).map_or(0, |old| old.index_bytes(name));
+        let growth = staged.iter().map(|staged| bytes(staged).saturating_sub(before(&staged.name)));
+        let needed @ 1.. = growth.sum::<u64>().saturating_sub(allowance) else { return Ok(None) };
         drop(index);
-        let Some(&Staged { name, entry, .. }) = new.first() else { return Ok(None) };
-        let claim = Claim { name, level: entry.meta.level, size: entry.meta.size };
-        let needed = new.iter().copied().map(bytes).sum::<u64>().saturating_sub(allowance);
+        let Staged { name, entry, .. } = &staged[0];
+        let claim = Claim { name, level: entry.meta.level, size: entry.meta.size, held: 0 };
         let mut room = Block::empty(&self.storage, Tier::Memory);
         self.grow(&mut room, needed, claim)?;
         self.storage.keep_pool_in_budget();
@@ -226,7 +231,7 @@ impl Store {
             (None, None) => return Ok(false),
             _ if level == old.meta.level => return Ok(true),
             (Some(copy), None) => {
-                self.room_owed(copy.len, Claim { name, level, size: old.meta.size })?
+                self.room_owed(copy.len, Claim { name, level, size: old.meta.size, held: 0 })?
             }
             (_, Some(_)) => None,
         };

@@ -113,3 +113,44 @@ fn damaged_off_heap_copy_gives_way_to_the_one_on_disk() {
         assert_holds(&store, "a", &bytes);
     }
 }
+
+#[test]
+fn damaged_log_stops_the_start_instead_of_bringing_old_values_back() {
+    let mut store = Daemon::start("");
+    store.put("a", "old", Level::DISK_ONLY).unwrap();
+    store.put("b", &noise(1, 20_000), Level::DISK_ONLY).unwrap();
+    store.put("a", "new", Level::DISK_ONLY).unwrap();
+    store.process.kill().unwrap();
+    let in_catalog = files(&store.dir().join("catalog")).into_iter();
+    flip_a_byte(&largest(
+        in_catalog.filter(|file| file.extension() == Some("log".as_ref())).collect(),
+    ));
+    assert_fails(start_on(store.dir(), &[]), Unavailable, "--salvage");
+    assert_holds(start_on(store.dir(), &["--salvage"]).unwrap().client(), "a", b"old");
+}
+
+#[test]
+fn missing_directory_stops_the_start_and_nothing_is_lost() {
+    let (bytes, mut store) = (noise(1, 3 * MIB), Daemon::start(""));
+    store.put("off-heap", &bytes, Level::OFF_HEAP).unwrap();
+    store.put("disk", &bytes, Level::DISK_ONLY).unwrap();
+    let (dir, aside) = (store.dir().to_owned(), store.dir().join("aside"));
+    for (missing, remedy) in [
+        (store.off_heap_dir(), "Mount it"),
+        (dir.join("chunks"), "Mount it"),
+        (dir.join("catalog"), "Bring back the right catalog"),
+    ] {
+        store.process.stop().unwrap();
+        fs::rename(&missing, &aside).unwrap();
+        assert_fails(start_on(&dir, &[]), Unavailable, remedy);
+        let _ = fs::remove_dir_all(&missing);
+        fs::rename(&aside, &missing).unwrap();
+        store.start_again();
+        assert_holds(&store, "off-heap", &bytes);
+        assert_holds(&store, "disk", &bytes);
+    }
+}
+
+fn start_on(dir: &Path, flags: &[&str]) -> blockd::Result<blockd::PrivateDaemon> {
+    blockd::PrivateDaemon::start(env!("CARGO_BIN_EXE_blockd"), dir, flags)
+}

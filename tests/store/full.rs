@@ -88,3 +88,33 @@ fn block_as_large_as_the_free_space_fits_after_churn() {
     assert!(free > 32 * MIB && store.tier(Tier::Memory).free == 0);
     assert!(views.iter().all(|(view, bytes)| **view == **bytes));
 }
+
+#[test]
+fn flush_keeps_the_order_of_eviction() {
+    let store = Daemon::start("--memory 4MiB");
+    for name in ["hot", "cold", "b", "c"] {
+        store.put(name, &noise(1, MIB), Level::MEMORY_AND_DISK).unwrap();
+    }
+    store.get("hot").unwrap();
+    store.flush().unwrap();
+    store.put("new", &noise(1, MIB), Level::MEMORY_ONLY).unwrap();
+    assert_eq!(store.tiers_of("hot"), [Tier::Memory, Tier::Disk]);
+    assert_eq!(store.tiers_of("cold"), [Tier::Disk]);
+}
+
+#[test]
+fn small_value_goes_to_disk_rather_than_spill_a_large_one() {
+    let store = Daemon::start("--memory 16MiB");
+    store.put("large", &noise(1, 16 * MIB), Level::MEMORY_AND_DISK).unwrap();
+    store.put("small", "text", Level::MEMORY_AND_DISK).unwrap();
+    assert_holds(&store, "small", b"text");
+    assert_eq!(store.tiers_of("small"), [Tier::Disk]);
+    assert_eq!(store.tiers_of("large"), [Tier::Memory]);
+}
+
+#[test]
+fn stream_longer_than_the_tier_is_told_so() {
+    let (store, bytes) = (Daemon::start("--memory 16MiB"), noise(1, 20 * MIB));
+    let refused = store.put("a", blockd::Source::reader(&bytes[..]), Level::MEMORY_ONLY);
+    assert_fails(refused, blockd::ErrorKind::StoreFull, "more than the whole memory tier");
+}

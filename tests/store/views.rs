@@ -101,6 +101,20 @@ fn value_opened_on_disk_outlasts_its_replacement() {
 }
 
 #[test]
+fn value_opened_on_disk_outlasts_its_name_and_the_daemon() {
+    let mut store = Daemon::start("");
+    for last_chunk in [0, 1000, 100_000] {
+        let bytes = noise(last_chunk, 3 * MIB + last_chunk);
+        store.put("a", &bytes, Level::DISK_ONLY).unwrap();
+        let value = store.open("a").unwrap();
+        store.delete("a").unwrap();
+        store.kill_and_restart();
+        assert!(store.sst_files("chunks").is_empty());
+        assert!(*value.into_view().unwrap() == bytes);
+    }
+}
+
+#[test]
 fn forked_reader_keeps_its_view_after_the_block_is_replaced() {
     in_own_process(|| {
         let store = Daemon::start("--memory 16m");

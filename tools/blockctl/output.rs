@@ -11,7 +11,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use blockd::{Error, Result, types::Context};
+use blockd::{Error, ErrorKind, Result, types::Context};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use serde::Serialize;
 
@@ -68,7 +68,7 @@ pub fn print_json_text(json: &str) -> Result<()> {
 }
 
 pub fn to_stdout(write: impl FnOnce(Output) -> Result<()>) -> Result<()> {
-    write(Output(&stdout()?)).context(|| "cannot write to standard output")
+    blame(write(Output(&stdout()?)), || "cannot write to standard output".into())
 }
 
 /// Replaces the file at `path` only if `write` succeeds. A device or a pipe is written directly.
@@ -77,7 +77,17 @@ pub fn to_file(path: &Path, write: impl FnOnce(Output) -> Result<()>) -> Result<
         Some(target) => replace(&target, write),
         None => write(Output(&open_stream(path)?)),
     };
-    attempt().context(|| cannot("write", path))
+    blame(attempt(), || cannot("write", path))
+}
+
+/// Names the output, unless the fault is in what was being read from the store.
+fn blame(outcome: Result<()>, what: impl FnOnce() -> String) -> Result<()> {
+    match outcome.as_ref().map_err(Error::kind) {
+        Err(
+            ErrorKind::Corrupt | ErrorKind::NotFound | ErrorKind::Lost | ErrorKind::Unavailable,
+        ) => outcome,
+        _ => outcome.context(what),
+    }
 }
 
 fn stdout() -> io::Result<File> {

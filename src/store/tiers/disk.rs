@@ -1,10 +1,13 @@
 //! RocksDB. A small block is a row beside the catalog, and shares its log. A large block is one
-//! ingested SST file of chunks, in a database that is never written to or compacted.
+//! ingested SST file of chunks, in a database that is never written to or compacted. Such a file
+//! never changes, so readers are given it, and take the chunks from it on all their cores.
 
 use std::{
     collections::HashMap,
-    fs, io,
-    ops::Range,
+    fs::{self, File},
+    io,
+    num::NonZeroU64,
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
     sync::{Arc, LazyLock},
     time::{Duration, Instant},
@@ -15,10 +18,12 @@ use rocksdb::{BlockBasedOptions, DB, IngestExternalFileOptions, Options, SstFile
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
-use super::off_heap::FILE_STEP_BYTES;
+use super::{off_heap::FILE_STEP_BYTES, pins::Grant};
 use crate::{
+    protocol::ChunkLayout,
+    shm::pin,
     store::{catalog::Catalog, rocks},
-    types::{Error, Result},
+    types::{Error, ErrorKind, Result},
 };
 
 const MAX_ROW_BYTES: u64 = 2 << 20;
@@ -26,6 +31,9 @@ const ROW_OVERHEAD_BYTES: u64 = 32;
 
 /// Part of the format.
 const CHUNK_BYTES: usize = 256 << 10;
+
+/// A chunk's key, and the sequence number that RocksDB adds to it.
+const HEAD_KEY_BYTES: u64 = 12 + 8;
 
 /// Longer than a read of one chunk, or an ingest, that was running when a file was deleted.
 const PURGE_DELAY: Duration = Duration::from_secs(2);
@@ -52,6 +60,8 @@ pub struct Disk {
     catalog: Arc<Catalog>,
     chunks: DB,
     incoming: PathBuf,
+    /// The name and the footprint of each large block's file, by its id.
+    files: Mutex<HashMap<u64, (String, u64)>>,
     /// When a file was last deleted, unless a purge has followed.
     deleted_at: Mutex<Option<Instant>>,
 }
@@ -61,11 +71,12 @@ impl Disk {
         Ok(DB::open(&OPTIONS, dir.join("chunks"))?)
     }
 
-    pub fn new(dir: &Path, catalog: Arc<Catalog>, chunks: DB) -> io::Result<Self> {
+    pub fn new(dir: &Path, catalog: Arc<Catalog>, chunks: DB) -> Result<Self> {
         let incoming = dir.join("chunks").join("incoming");
         fs::create_dir_all(&incoming)?;
         fs::read_dir(&incoming)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
-        Ok(Self { catalog, chunks, incoming, deleted_at: Mutex::default() })
+        let files = Mutex::new(live_files(&chunks)?.collect());
+        Ok(Self { catalog, chunks, incoming, files, deleted_at: Mutex::default() })
     }
 
     pub fn dir(&self) -> &Path {
@@ -81,44 +92,44 @@ impl Disk {
     }
 
     /// What each large block takes, by its id.
-    pub fn files(&self) -> Result<HashMap<u64, u64>> {
-        let sized = self.chunks.live_files()?.into_iter().filter_map(|file| {
-            let id = u64::from_be_bytes(*file.start_key?.first_chunk()?);
-            Some((id, (file.size as u64).next_multiple_of(FILE_STEP_BYTES)))
-        });
-        Ok(sized.collect())
+    pub fn footprints(&self) -> HashMap<u64, u64> {
+        self.files.lock().iter().map(|(&id, &(_, footprint))| (id, footprint)).collect()
     }
 
-    /// Hands the bytes in `range` to `take`, a checked piece at a time.
-    pub fn read(
-        &self,
-        address: Address,
-        range: Range<u64>,
-        mut take: impl FnMut(&[u8]) -> Result<()>,
-    ) -> Result<()> {
-        let mut position = range.start;
-        while position < range.end {
-            let (piece, skip) = match address {
-                Address::Row(id) => (self.catalog.row(id)?, position as usize),
-                Address::Chunks(id) => {
-                    let key = key(id, (position / CHUNK_BYTES as u64) as u32);
-                    let chunk = match self.chunks.get_pinned(key) {
-                        // RocksDB's C interface gives the cause only as text.
-                        Err(error) if error.as_ref().contains("No such file") => None,
-                        chunk => chunk?,
-                    };
-                    (chunk, position as usize % CHUNK_BYTES)
-                }
-            };
-            let rest = piece.as_deref().and_then(|piece| piece.get(skip..)).unwrap_or_default();
-            if rest.is_empty() {
-                return Err(Error::corrupt("part of it is missing from the disk tier"));
-            }
-            let len = (range.end - position).min(rest.len() as u64);
-            take(&rest[..len as usize])?;
-            position += len;
-        }
+    /// Appends a row to `out`.
+    pub fn read_row(&self, id: u64, len: u64, out: &mut Vec<u8>) -> Result<()> {
+        let row = self.catalog.row(id)?;
+        out.extend_from_slice(
+            row.as_deref().and_then(|row| row.get(..len as usize)).ok_or_else(missing)?,
+        );
         Ok(())
+    }
+
+    /// Reads a large block through RocksDB, which has a checksum of its own for each chunk.
+    pub fn check(&self, id: u64, len: u64) -> Result<()> {
+        self.open_file(id)?;
+        (0..len.div_ceil(CHUNK_BYTES as u64) as u32).try_for_each(|number| {
+            self.chunks.get_pinned(key(id, number))?.map(drop).ok_or_else(missing)
+        })
+    }
+
+    /// A pinned, read-only descriptor of a large block's file.
+    pub fn grant_read(&self, id: u64) -> Result<Grant> {
+        let file = self.open_file(id)?;
+        pin::take(&file, 0, 0)?;
+        Ok(Grant { files: vec![Arc::new(file)], extents: Vec::new() })
+    }
+
+    pub fn is_pinned(&self, id: u64) -> bool {
+        self.open_file(id).is_ok_and(|file| pin::is_held(&file, 0, 0))
+    }
+
+    fn open_file(&self, id: u64) -> Result<File> {
+        let path = self.files.lock().get(&id).map(|(name, _)| self.dir().join(name));
+        File::open(path.ok_or_else(missing)?).map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => missing(),
+            _ => error.into(),
+        })
     }
 
     pub fn delete(&self, address: Address, footprint: u64) -> Result<()> {
@@ -126,6 +137,7 @@ impl Disk {
             Address::Row(id) => self.catalog.delete_row(id, footprint),
             // Safe only because ids are never reused: this hides nothing that it fails to remove.
             Address::Chunks(id) => {
+                self.files.lock().remove(&id);
                 *self.deleted_at.lock() = Some(Instant::now());
                 Ok(self.chunks.delete_file_in_range(key(id, 0), key(id, !0))?)
             }
@@ -144,6 +156,28 @@ impl Disk {
         self.chunks.enable_file_deletions()?;
         Ok(None)
     }
+}
+
+fn missing() -> Error {
+    Error::corrupt("part of it is missing from the disk tier")
+}
+
+fn live_files(chunks: &DB) -> Result<impl Iterator<Item = (u64, (String, u64))> + use<>> {
+    Ok(chunks.live_files()?.into_iter().filter_map(|file| {
+        let id = u64::from_be_bytes(*file.start_key?.first_chunk()?);
+        let footprint = (file.size as u64).next_multiple_of(FILE_STEP_BYTES);
+        Some((id, (file.name.trim_start_matches('/').to_owned(), footprint)))
+    }))
+}
+
+/// Where RocksDB puts the chunks of a block of `len` bytes. Each is a data block to itself: three
+/// lengths as varints, the key and its sequence number, the chunk, one restart point and a trailer.
+pub fn layout(len: u64) -> ChunkLayout {
+    let chunk_bytes = const { NonZeroU64::new(CHUNK_BYTES as u64).unwrap() };
+    let head = |len: u64| 2 + u64::from(len.ilog2() / 7 + 1) + HEAD_KEY_BYTES;
+    let stride_bytes = head(chunk_bytes.get()) + chunk_bytes.get() + 8 + 5;
+    let last_offset = (len - 1) / chunk_bytes * stride_bytes + head((len - 1) % chunk_bytes + 1);
+    ChunkLayout { chunk_bytes, first_offset: head(chunk_bytes.get()), stride_bytes, last_offset }
 }
 
 fn key(id: u64, chunk: u32) -> [u8; 12] {
@@ -211,11 +245,23 @@ impl Writer {
             file.writer.put(key(self.id, file.chunks), &self.pending)?;
         }
         file.writer.finish()?;
-        let footprint = fs::metadata(&file.path)?.len().next_multiple_of(FILE_STEP_BYTES);
+        // The last key is where it should be only if every chunk before it is.
+        let (mut found, last) = ([0; 12], ((self.len - 1) / CHUNK_BYTES as u64) as u32);
+        File::open(&file.path)?
+            .read_exact_at(&mut found, layout(self.len).last_offset - HEAD_KEY_BYTES)?;
+        if found != key(self.id, last) {
+            return Err(Error::new(
+                ErrorKind::Io,
+                "this build's RocksDB lays its files out differently",
+            ));
+        }
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
         options.set_snapshot_consistency(false);
         disk.chunks.ingest_external_file_opts(&options, vec![&file.path])?;
+        let ingested = live_files(&disk.chunks)?.find(|&(id, _)| id == self.id);
+        let (_, (name, footprint)) = ingested.ok_or_else(missing)?;
+        disk.files.lock().insert(self.id, (name, footprint));
         Ok((Address::Chunks(self.id), footprint))
     }
 }
@@ -235,5 +281,32 @@ impl ChunkFile {
             self.chunks += 1;
         }
         Ok(bytes.len() / CHUNK_BYTES * CHUNK_BYTES)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_byte_is_where_the_layout_says_whatever_the_last_chunk() {
+        let dir = tempfile::tempdir().unwrap();
+        let catalog = Arc::new(Catalog::open(dir.path(), false).unwrap());
+        let disk = Disk::new(dir.path(), catalog, Disk::open_chunks(dir.path()).unwrap()).unwrap();
+        for last_chunk in [1, 127, 128, 16_383, 16_384, CHUNK_BYTES] {
+            let (id, mut bytes) = (last_chunk as u64, vec![0; MAX_ROW_BYTES as usize + last_chunk]);
+            fastrand::Rng::with_seed(id).fill(&mut bytes);
+            let mut writer = Writer::new(id);
+            writer.write(&disk, &bytes).unwrap();
+            writer.finish(&disk).unwrap();
+
+            let (file, len) = (disk.open_file(id).unwrap(), bytes.len() as u64);
+            for (number, chunk) in bytes.chunks(CHUNK_BYTES).enumerate() {
+                let (offset, piece_len) = layout(len).locate((number * CHUNK_BYTES) as u64, len);
+                let mut found = vec![0; piece_len as usize];
+                file.read_exact_at(&mut found, offset).unwrap();
+                assert!(found == chunk);
+            }
+        }
     }
 }

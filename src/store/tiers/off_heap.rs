@@ -3,7 +3,7 @@
 
 use std::{
     collections::HashSet,
-    fs::{self, File, OpenOptions},
+    fs::{self, File, OpenOptions, TryLockError},
     io::{self, Read},
     ops::Range,
     os::unix::fs::FileExt,
@@ -60,6 +60,14 @@ impl OffHeap {
         fs::create_dir_all(&dir)?;
         let mut options = OpenOptions::new();
         let small = options.read(true).write(true).create(true).open(dir.join(SMALL_FILE))?;
+        // A copy of a data directory has the same id, and would sweep the original's files.
+        small.try_lock().map_err(|refusal| match refusal {
+            TryLockError::Error(error) => error,
+            TryLockError::WouldBlock => io::Error::other(format!(
+                "another daemon is using {}. Choose another --off-heap-dir.",
+                dir.display()
+            )),
+        })?;
         let [warm, cold] = [(); 2].map(|()| FreeRanges::new(FILE_STEP_BYTES));
         Ok(Self { dir, small, free: Mutex::new(Free { warm, cold }), pins: PinCache::new() })
     }

@@ -30,7 +30,7 @@ pub struct PinCache {
 impl PinCache {
     pub fn new() -> Self {
         let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Self { capacity: (open_files / 8).clamp(1, 2048) as usize, files: Mutex::default() }
+        Self { capacity: (open_files / 4).clamp(1, 16_384) as usize, files: Mutex::default() }
     }
 
     pub fn get_or_pin(&self, block: u64, pin: impl FnOnce() -> Result<File>) -> Result<Arc<File>> {

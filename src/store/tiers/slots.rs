@@ -2,7 +2,7 @@
 //!
 //! Each size class is a dense array: the last slot moves into any gap, so nothing fragments.
 
-use std::io;
+use std::{hint, io};
 
 use parking_lot::RwLock;
 use slab::Slab;
@@ -82,11 +82,21 @@ impl Slots {
     }
 
     pub fn read(&self, slot: Slot, len: usize, out: &mut Vec<u8>) {
-        let (state, number) = (self.state.read(), slot.class as usize);
+        out.extend_from_slice(&self.bytes(&self.state.read(), slot)[..len]);
+    }
+
+    /// Brings the start of each slot into the processor's cache.
+    pub fn prefetch(&self, slots: impl Iterator<Item = Slot>) {
+        let state = self.state.read();
+        let slots: Vec<_> = slots.map(|slot| self.bytes(&state, slot)).collect();
+        let lines = slots.iter().flat_map(|bytes| bytes.iter().step_by(64).take(16));
+        hint::black_box(lines.fold(0, |all, byte| all | byte));
+    }
+
+    fn bytes<'a>(&self, state: &'a State, slot: Slot) -> &'a [u8] {
+        let (number, size) = (slot.class as usize, self.sizes[slot.class as usize] as usize);
         let position = state.classes[number].position_by_key[slot.key as usize] as usize;
-        out.extend_from_slice(
-            &state.arena.array(number)[position * self.sizes[number] as usize..][..len],
-        );
+        &state.arena.array(number)[position * size..][..size]
     }
 
     pub fn remove(&self, slot: Slot) {
