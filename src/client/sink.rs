@@ -144,9 +144,13 @@ impl<'a> Sink<'a> {
             return Ok(());
         }
         if self.target.tier == Tier::Disk {
-            for frame in pieces.into_iter().flat_map(|piece| piece.chunks(DISK_FRAME_BYTES)) {
-                self.lease.write(frame)?;
-                self.written += frame.len() as u64;
+            for mut piece in pieces {
+                while !piece.is_empty() {
+                    let room = DISK_FRAME_BYTES - self.written as usize % DISK_FRAME_BYTES;
+                    let (frame, rest) = piece.split_at(room.min(piece.len()));
+                    self.lease.write(frame)?;
+                    (self.written, piece) = (self.written + frame.len() as u64, rest);
+                }
             }
             return Ok(());
         }

@@ -52,13 +52,25 @@ pub struct Link {
     outbox: Outbox,
     replied_at: Instant,
     client_is_quick: bool,
+    /// Polls in a row that came to nothing, as they do when the client is waiting for this core.
+    wasted_polls: u32,
+    polls_to_skip: u32,
     listening: Option<SpinPermit>,
 }
 
 impl Link {
     pub fn new(socket: UnixStream) -> Self {
         let (outbox, replied_at) = (Outbox::default(), Instant::now());
-        Self { socket, mailbox: None, outbox, replied_at, client_is_quick: false, listening: None }
+        Self {
+            socket,
+            mailbox: None,
+            outbox,
+            replied_at,
+            client_is_quick: false,
+            wasted_polls: 0,
+            polls_to_skip: 0,
+            listening: None,
+        }
     }
 
     pub fn socket(&self) -> BorrowedFd<'_> {
@@ -69,7 +81,10 @@ impl Link {
     pub fn await_request(&mut self, inbox: &mut Inbox) -> io::Result<bool> {
         let mut spin = Duration::ZERO;
         if let (Some(_permit), Some(mailbox)) = (self.listening.take(), &self.mailbox) {
-            match mailbox.await_request(SPIN) {
+            let answer = mailbox.await_request(SPIN);
+            self.wasted_polls = if answer == Answer::Later { self.wasted_polls + 1 } else { 0 };
+            self.polls_to_skip = (1 << (2 * self.wasted_polls.saturating_sub(1)).min(6)) - 1;
+            match answer {
                 Answer::Here => inbox.deliver(|buffer| mailbox.take_request(buffer)),
                 Answer::Soon => spin = SPIN,
                 Answer::Later => {}
@@ -88,7 +103,9 @@ impl Link {
         let frame = self.outbox.encode(reply, payload)?;
         let mut posted = false;
         if let Some(mailbox) = &self.mailbox {
-            self.listening = self.client_is_quick.then(SpinPermit::take).flatten();
+            let is_worth_it = self.client_is_quick && self.polls_to_skip == 0;
+            self.polls_to_skip = self.polls_to_skip.saturating_sub(self.client_is_quick.into());
+            self.listening = is_worth_it.then(SpinPermit::take).flatten();
             if self.listening.is_some() {
                 mailbox.listen();
             }

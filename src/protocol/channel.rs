@@ -105,6 +105,8 @@ pub struct Inbox {
     /// The bytes of `buffer` that have arrived and are not yet handed out.
     start: usize,
     end: usize,
+    /// How far to fill it, so as not to read much of the next frame and then have to move it.
+    limit: usize,
     fds: Vec<PrivateFd>,
 }
 
@@ -174,19 +176,22 @@ impl Inbox {
         Ok(())
     }
 
-    /// Moves what is buffered to the front of exactly `len` bytes, so as not to read far ahead.
+    /// Moves what is buffered to the front, with room for `len` bytes in all.
     fn make_room(&mut self, len: usize) {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
-        self.buffer.resize(len.max(self.end), 0);
-        self.buffer.shrink_to(KEPT_BUFFER_BYTES);
+        self.limit = len.max(self.end);
+        if !(self.limit..=KEPT_BUFFER_BYTES).contains(&self.buffer.len()) {
+            self.buffer.resize(self.limit, 0);
+            self.buffer.shrink_to(KEPT_BUFFER_BYTES);
+        }
     }
 
     /// Never blocks, since it holds off `fork` until the descriptors have an owner.
     fn receive_more(&mut self, socket: BorrowedFd) -> io::Result<bool> {
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut free = [IoSliceMut::new(&mut self.buffer[self.end..])];
+        let mut free = [IoSliceMut::new(&mut self.buffer[self.end..self.limit])];
         let shield = Shield::raise();
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
         let received = match recvmsg(socket, &mut free, &mut control, flags) {

@@ -2,14 +2,15 @@
 
 use std::{
     collections::BTreeSet,
-    mem,
+    hash::BuildHasher,
+    hint, iter, mem,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering},
     },
 };
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, map::RawEntryApiV1};
 
 use super::{block::Block, catalog::Record};
 use crate::types::{Info, Kind, Meta, Tier, Tiers, limits::MAX_INLINE_BYTES};
@@ -22,6 +23,9 @@ const ORDER_BYTES: usize = 2 * size_of::<(u64, usize)>();
 const BLOCK_BYTES: usize = size_of::<Block>() + 16 + ALLOCATION_OVERHEAD_BYTES + 16;
 /// An entry with its key, its hash and its share of the hash table.
 const NODE_BYTES: usize = size_of::<(Box<str>, Node, u64)>() + 16 + ALLOCATION_OVERHEAD_BYTES;
+
+/// About as many cache misses as a core can wait for at once.
+const LOOKUP_GROUP: usize = 32;
 
 /// How many entries one call looks at, which bounds how long the lock is held.
 const MAX_STEPS: usize = 1024;
@@ -130,13 +134,34 @@ impl Index {
         self.nodes.get(name).map(|node| &node.entry)
     }
 
-    /// As [`Self::get`], and counts as a use.
-    pub fn touch(&self, name: &str) -> Option<&Entry> {
-        let node = self.nodes.get(name)?;
-        if node.entry.meta.level.use_disk() {
-            node.used_at.store(self.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
+    /// As [`Self::get`] for each name, and counts as a use.
+    pub fn touch(&self, names: &[&str]) -> Vec<Option<&Entry>> {
+        let mut entries = Vec::with_capacity(names.len());
+        for names in names.chunks(LOOKUP_GROUP) {
+            let mut hashes = [0; LOOKUP_GROUP];
+            iter::zip(&mut hashes, names)
+                .for_each(|(hash, name)| *hash = self.nodes.hasher().hash_one(name));
+            // A lookup is three cache misses in a row. Taken a step at a time, a group's overlap.
+            if names.len() > 1 {
+                let positions =
+                    hashes.map(|hash| self.nodes.raw_entry_v1().index_from_hash(hash, |_| true));
+                let nodes = positions.map(|position| self.at(position?));
+                hint::black_box(nodes.map(|node| {
+                    node.map(|(name, entry)| {
+                        (name.bytes().next(), entry.copies().next().map(|copy| copy.len))
+                    })
+                }));
+            }
+            entries.extend(iter::zip(hashes, names).map(|(hash, &name)| {
+                let (_, node) = self.nodes.raw_entry_v1().from_key_hashed_nocheck(hash, name)?;
+                if node.entry.meta.level.use_disk() {
+                    node.used_at
+                        .store(self.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
+                }
+                Some(&node.entry)
+            }));
         }
-        Some(&node.entry)
+        entries
     }
 
     /// Removal only ever moves the last entry, so a walk from the end misses none.

@@ -27,8 +27,7 @@ impl Store {
     pub fn snapshot(&self, names: &[&str]) -> Vec<Result<Held>> {
         let index = self.index.read();
         let mut hits = Tiers::<u64>::default();
-        // In separate passes with no atomic write between them, many cache misses overlap.
-        let entries: Vec<_> = names.iter().map(|name| index.touch(name)).collect();
+        let entries = index.touch(names);
         if entries.len() > 1 {
             let blocks = entries.iter().flatten().filter_map(|entry| entry.resident.as_deref());
             self.storage.slots.prefetch(blocks.filter_map(Block::slot).take(PREFETCHED_VALUES));

@@ -16,6 +16,9 @@ use crate::{
 const MIN_STEP_BYTES: u64 = 16;
 const MAX_GROWTH_BYTES: u64 = 64 << 10;
 
+/// Beyond this, the processor sees for itself that a slot is being read in order.
+const PREFETCHED_BYTES: usize = 1024;
+
 #[derive(Clone, Copy)]
 pub struct Slot {
     class: u32,
@@ -89,8 +92,12 @@ impl Slots {
     pub fn prefetch(&self, slots: impl Iterator<Item = Slot>) {
         let state = self.state.read();
         let slots: Vec<_> = slots.map(|slot| self.bytes(&state, slot)).collect();
-        let lines = slots.iter().flat_map(|bytes| bytes.iter().step_by(64).take(16));
-        hint::black_box(lines.fold(0, |all, byte| all | byte));
+        // Across the slots first, so that their page walks overlap too.
+        for offset in (0..PREFETCHED_BYTES).step_by(128) {
+            hint::black_box(
+                slots.iter().fold(0, |all, bytes| all | bytes.get(offset).unwrap_or(&0)),
+            );
+        }
     }
 
     fn bytes<'a>(&self, state: &'a State, slot: Slot) -> &'a [u8] {
