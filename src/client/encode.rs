@@ -138,7 +138,7 @@ fn pack(mut sink: Sink, content: Content) -> Result<Encoded> {
             })
         }
         Content::Stored(value) if value.meta.kind == Kind::Table => {
-            pack_table(sink, value.into_table()?.batches()?)
+            pack_table(sink, value.into_table()?.stored_batches()?)
         }
         Content::Stored(value) => pack_bytes(sink, value.into_waves()?),
     }

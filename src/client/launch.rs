@@ -119,7 +119,7 @@ impl PrivateDaemon {
 
     /// Stops it as [`Client::stop`] does, unless it has ended or this is a forked child.
     pub fn stop(&mut self) -> Result<()> {
-        if self.started_in.is_current() && self.child.try_wait()?.is_none() {
+        if self.started_in.is_current() && matches!(self.child.try_wait(), Ok(None)) {
             match self.client.stop() {
                 // It is dying already, or its socket is gone.
                 Err(error) if error.kind() == ErrorKind::Unavailable => {

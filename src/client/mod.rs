@@ -181,7 +181,9 @@ impl Client {
             path.map_or_else(|| self.new_checkpoint_path(name), |path| Ok(path.to_owned()))?;
         let options = checkpoint::Options::default();
         match value.meta.kind {
-            Kind::Table => checkpoint::write_table(&path, value.into_table()?.batches()?, &options),
+            Kind::Table => {
+                checkpoint::write_table(&path, value.into_table()?.stored_batches()?, &options)
+            }
             kind => {
                 checkpoint::write_bytes(&path, kind, waves::reader(value.into_waves()?), &options)
             }

@@ -2,12 +2,13 @@
 
 use std::io::Read;
 
-use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::SchemaRef;
 
 use super::Value;
 use crate::{
     checkpoint::Checkpoint,
+    codec::note,
     types::{Error, Kind, Result},
 };
 
@@ -45,12 +46,12 @@ impl<'a> Source<'a> {
 
     /// A table that is in memory.
     pub fn table(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
-        Self::new(Kind::Table, Content::Batches(schema, batches))
+        Self::new(Kind::Table, Content::Batches(schema, batches)).with_note(None)
     }
 
     /// A table of any size, streamed in bounded memory.
     pub fn stream(batches: impl RecordBatchReader + 'a) -> Self {
-        Self::new(Kind::Table, Content::Stream(Box::new(batches)))
+        Self::new(Kind::Table, Content::Stream(Box::new(batches))).with_note(None)
     }
 
     /// What a checkpoint holds.
@@ -74,6 +75,21 @@ impl<'a> Source<'a> {
             )));
         }
         Ok(Self { kind, ..self })
+    }
+
+    /// Attaches a binding's [note] to a table.
+    pub fn with_note(self, text: Option<&str>) -> Self {
+        let content = match self.content {
+            Content::Batches(schema, batches) => {
+                Content::Batches(note::replace(&schema, text), batches)
+            }
+            Content::Stream(batches) => {
+                let schema = note::replace(&batches.schema(), text);
+                Content::Stream(Box::new(RecordBatchIterator::new(batches, schema)))
+            }
+            other => other,
+        };
+        Self { content, ..self }
     }
 
     /// Says about how long a stream is, so that one that cannot fit evicts nothing on its way.
@@ -115,7 +131,7 @@ impl From<&RecordBatch> for Source<'_> {
 impl From<Value> for Source<'_> {
     fn from(value: Value) -> Self {
         let meta = value.meta;
-        let restored = meta.author != Some(rustix::process::geteuid().as_raw());
+        let restored = !value.is_own();
         Self { restored, ..Self::new(meta.kind, Content::Stored(value)).with_size_hint(meta.size) }
     }
 }

@@ -2,15 +2,18 @@
 
 use std::{fmt, sync::Arc};
 
-use arrow_array::{RecordBatch, RecordBatchReader};
+use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow_buffer::Buffer;
 use arrow_schema::SchemaRef;
 
 use super::on_disk::Witness;
 use crate::{
-    codec::{self, ReadAt, TableDecoder, flat},
+    checkpoint::Checkpoint,
+    codec::{self, ReadAt, TableDecoder, flat, note},
     types::Result,
 };
+
+type Batches = Box<dyn RecordBatchReader + Send>;
 
 /// One version of a table, which can be scanned any number of times. Clones are cheap.
 ///
@@ -19,7 +22,8 @@ use crate::{
 #[derive(Clone)]
 pub struct Table {
     form: Form,
-    schema: SchemaRef,
+    /// Of the selected columns, with the note.
+    stored_schema: SchemaRef,
     rows: u64,
     projection: Option<Vec<usize>>,
 }
@@ -28,40 +32,56 @@ pub struct Table {
 enum Form {
     Flat(Buffer),
     Packed(TableDecoder, Witness),
-}
-
-impl Form {
-    fn batches(&self, projection: Option<&[usize]>) -> Result<Box<dyn RecordBatchReader + Send>> {
-        match self {
-            // SAFETY: a client stores a flat table only from `flat::Encoder`, a view never changes,
-            // and the daemon checks whatever has been through a file.
-            Self::Flat(stream) => unsafe { flat::read(stream.clone(), projection) },
-            Self::Packed(decoder, witness) => {
-                let (mut batches, witness) = (decoder.batches(projection)?, witness.clone());
-                Ok(codec::batch_reader(batches.schema(), move || {
-                    batches.next().transpose().map_err(|error| witness.report(error.into()))
-                }))
-            }
-        }
-    }
+    Checkpoint(Checkpoint),
+    Loaded(Arc<[RecordBatch]>),
 }
 
 impl Table {
+    /// A table over its flat form.
+    ///
+    /// # Safety
+    ///
+    /// `stream` must be what a [`flat::Encoder`] wrote, unchanged.
+    pub unsafe fn from_flat(stream: Buffer) -> Result<Self> {
+        // SAFETY: the caller's promise.
+        let batches = unsafe { flat::read(stream, None)? };
+        Ok(Self::loaded(batches.schema(), batches.collect::<Result<_, _>>()?))
+    }
+
+    /// The table in a checkpoint, which is read when it is scanned.
+    pub fn from_checkpoint(checkpoint: Checkpoint) -> Result<Self> {
+        let (schema, rows) = (checkpoint.batches(None)?.schema(), checkpoint.rows().unwrap_or(0));
+        Ok(Self::new(Form::Checkpoint(checkpoint), schema, rows))
+    }
+
     /// `stream` must have come from the store as a table, and not been written to since.
     pub(super) fn flat(stream: Buffer, rows: u64) -> Result<Self> {
-        let form = Form::Flat(stream);
-        Ok(Self { schema: form.batches(None)?.schema(), form, rows, projection: None })
+        Ok(Self::new(Form::Flat(stream.clone()), read_stored(stream, None)?.schema(), rows))
     }
 
     pub(super) fn packed(source: Arc<dyn ReadAt>, witness: Witness) -> Result<Self> {
         let decoder = TableDecoder::open(source).map_err(|error| witness.report(error))?;
         let (schema, rows) = (decoder.schema(), decoder.rows());
-        Ok(Self { form: Form::Packed(decoder, witness), schema, rows, projection: None })
+        Ok(Self::new(Form::Packed(decoder, witness), schema, rows))
+    }
+
+    fn loaded(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+        let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
+        Self::new(Form::Loaded(batches.into()), schema, rows)
+    }
+
+    fn new(form: Form, stored_schema: SchemaRef, rows: u64) -> Self {
+        Self { form, stored_schema, rows, projection: None }
     }
 
     /// The schema of its batches.
     pub fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+        note::replace(&self.stored_schema, None)
+    }
+
+    /// What it was put with by [`Source::with_note`](super::Source::with_note).
+    pub fn note(&self) -> Option<&str> {
+        note::get(&self.stored_schema)
     }
 
     /// How many rows there are.
@@ -71,26 +91,80 @@ impl Table {
 
     /// The same table with only these columns, in this order.
     pub fn select(&self, columns: &[impl AsRef<str>]) -> Result<Self> {
-        let chosen = codec::project(&self.schema, columns)?;
-        let schema = Arc::new(self.schema.project(&chosen)?);
+        let chosen = codec::project(&self.stored_schema, columns)?;
+        let stored_schema = Arc::new(self.stored_schema.project(&chosen)?);
         let stored =
             |&column: &usize| self.projection.as_ref().map_or(column, |earlier| earlier[column]);
-        Ok(Self { schema, projection: Some(chosen.iter().map(stored).collect()), ..self.clone() })
+        Ok(Self {
+            stored_schema,
+            projection: Some(chosen.iter().map(stored).collect()),
+            ..self.clone()
+        })
     }
 
     /// Starts a scan.
-    pub fn batches(&self) -> Result<Box<dyn RecordBatchReader + Send>> {
-        self.form.batches(self.projection.as_deref())
+    pub fn batches(&self) -> Result<Batches> {
+        let mut batches = self.stored_batches()?;
+        if self.note().is_none() {
+            return Ok(batches);
+        }
+        let schema = self.schema();
+        Ok(codec::batch_reader(schema.clone(), move || {
+            let Some((_, columns, rows)) = batches.next().transpose()?.map(RecordBatch::into_parts)
+            else {
+                return Ok(None);
+            };
+            let options = RecordBatchOptions::new().with_row_count(Some(rows));
+            Ok(Some(RecordBatch::try_new_with_options(schema.clone(), columns, &options)?))
+        }))
     }
 
     /// All the batches of one scan.
     pub fn collect(&self) -> Result<Vec<RecordBatch>> {
         Ok(self.batches()?.collect::<Result<_, _>>()?)
     }
+
+    /// The same table, decoded once for all its scans, which then cannot fail.
+    pub fn load(&self) -> Result<Self> {
+        Ok(Self::loaded(
+            self.stored_schema.clone(),
+            self.stored_batches()?.collect::<Result<_, _>>()?,
+        ))
+    }
+
+    /// A scan whose schema has the note, for making another copy.
+    pub(super) fn stored_batches(&self) -> Result<Batches> {
+        let (schema, projection) = (self.stored_schema.clone(), self.projection.as_deref());
+        match &self.form {
+            Form::Flat(stream) => read_stored(stream.clone(), projection),
+            Form::Checkpoint(checkpoint) => checkpoint.batches(projection),
+            Form::Packed(decoder, witness) => {
+                let (mut batches, witness) = (decoder.batches(projection)?, witness.clone());
+                let mut next = move || batches.next().transpose();
+                Ok(codec::batch_reader(schema, move || {
+                    next().map_err(|error| witness.report(error.into()))
+                }))
+            }
+            Form::Loaded(batches) => {
+                let project = |batch: &RecordBatch| {
+                    projection.map_or(Ok(batch.clone()), |columns| batch.project(columns))
+                };
+                let mut batches =
+                    batches.iter().map(project).collect::<Result<Vec<_>, _>>()?.into_iter();
+                Ok(codec::batch_reader(schema, move || Ok(batches.next())))
+            }
+        }
+    }
+}
+
+fn read_stored(stream: Buffer, projection: Option<&[usize]>) -> Result<Batches> {
+    // SAFETY: a client stores a flat table only from `flat::Encoder`, a view never changes, and
+    // the daemon checks whatever has been through a file.
+    unsafe { flat::read(stream, projection) }
 }
 
 impl fmt::Debug for Table {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Table({} rows, {} columns)", self.rows, self.schema.fields().len())
+        write!(f, "Table({} rows, {} columns)", self.rows, self.stored_schema.fields().len())
     }
 }

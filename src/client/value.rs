@@ -85,6 +85,12 @@ impl Value {
         &self.meta
     }
 
+    /// Whether this process's user made it, rather than another user or a restored file. If not,
+    /// any code in it is a stranger's.
+    pub fn is_own(&self) -> bool {
+        self.meta.author == Some(rustix::process::geteuid().as_raw())
+    }
+
     /// Its bytes, with no copy unless it is compressed or on disk. A table is an Arrow IPC stream.
     pub fn into_view(self) -> Result<View> {
         if self.packed && self.meta.kind == Kind::Table {
@@ -129,7 +135,7 @@ impl Value {
     /// The flat form.
     pub(super) fn into_waves(self) -> Result<Waves<'static>> {
         if self.packed && self.meta.kind == Kind::Table {
-            return waves::of_batches(self.into_table()?.batches()?);
+            return waves::of_batches(self.into_table()?.stored_batches()?);
         }
         let report = move |error| self.witness.report(error);
         let mut source = self.stored.into_source();

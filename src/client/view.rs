@@ -7,6 +7,7 @@ use std::{
     sync::Arc,
 };
 
+use arrow_array::RecordBatchReader;
 use arrow_buffer::Buffer;
 
 use super::{
@@ -68,6 +69,11 @@ impl View {
             )
         };
         Ok(Self { memory: memory.context(|| format!("cannot allocate {len} bytes"))?, len })
+    }
+
+    /// The flat form of a table.
+    pub fn of_table(batches: impl RecordBatchReader) -> Result<Self> {
+        Self::of_waves(waves::of_batches(batches)?)
     }
 
     pub(super) fn of_waves(waves: Waves) -> Result<Self> {

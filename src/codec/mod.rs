@@ -29,12 +29,14 @@ mod bytes;
 pub(crate) mod container;
 mod encodings;
 pub mod flat;
+pub mod note;
 mod packer;
 mod read_at;
 pub(crate) mod schema;
 mod table;
 #[cfg(test)]
 mod tests;
+mod validate;
 mod work;
 
 pub use bytes::{BytesDecoder, BytesEncoder, compresses};
@@ -43,4 +45,5 @@ pub use read_at::ReadAt;
 pub use schema::{MAX_SCHEMA_DEPTH, MAX_SCHEMA_FIELDS, project};
 pub(crate) use table::slices;
 pub use table::{ColumnUsage, TableDecoder, TableEncoder};
+pub use validate::validate;
 pub(crate) use work::batch_reader;

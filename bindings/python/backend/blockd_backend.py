@@ -1,0 +1,50 @@
+"""Builds the wheel with maturin, after adding the two commands, which maturin cannot do itself."""
+
+import json
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import maturin
+
+Settings = dict[str, Any] | None
+
+# Named in pyproject.toml. It exists only here, so a bare maturin fails and leaves no daemon out.
+_DATA = Path("blockd.data")
+
+
+@contextmanager
+def _scripts_directory() -> Iterator[Path]:
+    (_DATA / "scripts").mkdir(parents=True, exist_ok=True)
+    try:
+        yield _DATA / "scripts"
+    finally:
+        shutil.rmtree(_DATA)
+
+
+def prepare_metadata_for_build_wheel(directory: str, config_settings: Settings = None) -> str:
+    with _scripts_directory():
+        return str(maturin.prepare_metadata_for_build_wheel(directory))
+
+
+def build_sdist(directory: str, config_settings: Settings = None) -> str:
+    with _scripts_directory():
+        return str(maturin.build_sdist(directory))
+
+
+def build_wheel(
+    directory: str, config_settings: Settings = None, metadata_directory: str | None = None
+) -> str:
+    """`--config-settings profile=dev` builds quickly, for tests."""
+    flags = ["--locked", f"--profile={(config_settings or {}).get('profile', 'release')}"]
+    build = ["cargo", "build", *flags, "--workspace", "--bin=blockd", "--bin=blockctl"]
+    messages = subprocess.check_output([*build, "--message-format=json-render-diagnostics"])
+    with _scripts_directory() as scripts:
+        for message in messages.splitlines():
+            if program := json.loads(message).get("executable"):
+                shutil.copy(program, scripts)
+        settings = {"maturin.build-args": " ".join(flags)}
+        return str(maturin.build_wheel(directory, settings, metadata_directory))

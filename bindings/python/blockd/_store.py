@@ -1,0 +1,224 @@
+"""The client."""
+
+from __future__ import annotations
+
+import os
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+from . import _native, _programs, _values
+from ._errors import Lost, NotFound
+
+if TYPE_CHECKING:
+    import builtins
+    from collections.abc import Iterable, Iterator, Mapping, Sequence
+    from datetime import timedelta
+
+    from numpy.typing import DTypeLike, NDArray
+
+    Duration = float | str | timedelta
+    Path = str | os.PathLike[str]
+
+_RAISE: Any = object()
+
+
+class Record(dict[str, Any]):
+    """A dict whose keys can also be read as attributes."""
+
+    def __getattr__(self, key: str) -> Any:
+        try:
+            return self[key]
+        except KeyError:
+            raise AttributeError(key) from None
+
+
+def _record(text: str) -> Record:
+    import json
+
+    record: Record = json.loads(text, object_hook=Record)
+    return record
+
+
+def connect(socket: Path | None = None) -> Store:
+    """Connects to `socket`, or to $BLOCKD_SOCKET, or else to the user's own daemon.
+
+    That one is started if it is not running.
+    """
+    return Store(_native.Client(socket, _programs.daemon()))
+
+
+class Store:
+    """A handle on a daemon, made by `connect` or `serve`.
+
+    Any thread or forked child may use it, it pickles by its socket, and it reconnects after a
+    restart. A duration is seconds, a timedelta, or text such as "2h".
+    """
+
+    def __init__(self, client: _native.Client) -> None:
+        self._client = client
+
+    @property
+    def socket(self) -> str:
+        """The path of the daemon's socket."""
+        return os.fspath(self._client.socket)
+
+    @property
+    def pid(self) -> int | None:
+        """The daemon's process id, unless it is in another PID namespace."""
+        return self._client.pid()
+
+    def put(
+        self,
+        name: str,
+        value: object,
+        level: str | _native.Level | None = None,
+        ttl: Duration | None = None,
+    ) -> None:
+        """Stores a value, atomically replacing any other of that name.
+
+        It may be bytes, text, an array, a frame, an Arrow stream of any size, or anything that
+        pickles. The default level is OFF_HEAP_AND_DISK.
+        """
+        self._client.put([(name, _values.encode(value))], level, ttl)
+
+    def put_many(
+        self,
+        values: Mapping[str, object],
+        level: str | _native.Level | None = None,
+        ttl: Duration | None = None,
+    ) -> None:
+        """Stores all of the values or none, and shows them to readers at the same moment."""
+        encoded = [(name, _values.encode(value)) for name, value in values.items()]
+        self._client.put(encoded, level, ttl)
+
+    def get(
+        self,
+        name: str,
+        default: Any = _RAISE,
+        *,
+        columns: Sequence[str] | None = None,
+        timeout: Duration | None = None,
+        allow_pickle: bool = False,
+    ) -> Any:
+        """An equal value of the same type. Writing to it changes only this copy.
+
+        `default` is returned for a missing or lost name, after waiting up to `timeout` for a
+        writer. `columns` picks from a table or frame. `allow_pickle` loads even a pickle that
+        came from a restored file or from another user, which runs its author's code.
+        """
+        try:
+            stored = self._client.get(name, timeout)
+        except (NotFound, Lost):
+            if default is _RAISE:
+                raise
+            return default
+        if type(stored) is not tuple and columns is None:
+            return stored
+        return _values.decode(name, stored, columns, allow_pickle)
+
+    def get_many(
+        self, names: Iterable[str], default: Any = _RAISE, *, allow_pickle: bool = False
+    ) -> dict[str, Any]:
+        """What the names held at one moment, by name."""
+        names = _values.name_list(names, "names")
+        values = {}
+        for name, stored in zip(names, self._client.get_many(names), strict=True):
+            if not isinstance(stored, Exception):
+                values[name] = _values.decode(name, stored, None, allow_pickle)
+            elif isinstance(stored, KeyError) and default is not _RAISE:
+                values[name] = default
+            else:
+                raise stored
+        return values
+
+    def table(self, name: str, columns: Sequence[str] | None = None) -> _native.Table:
+        """The current version of any table or frame, for DuckDB, Polars or PyArrow to scan."""
+        table = self._client.table(name)
+        return table if columns is None else table.select(_values.name_list(columns, "columns"))
+
+    def view(self, name: str) -> memoryview:
+        """The bytes of a value, without the copy that making `bytes` takes."""
+        return memoryview(self._client.view(name))
+
+    @contextmanager
+    def create(
+        self,
+        name: str,
+        shape: int | Sequence[int],
+        dtype: DTypeLike = "float64",
+        *,
+        level: str | _native.Level | None = None,
+        ttl: Duration | None = None,
+    ) -> Iterator[NDArray[Any]]:
+        """Gives a zeroed array in the store's own memory, and publishes it on a clean exit.
+
+        A child that is forked inside the block must not touch the array.
+        """
+        from . import _arrays
+
+        header, size = _arrays.plan(shape, dtype)
+        draft = self._client.create(name, size, level, ttl)
+        try:
+            memoryview(draft)[: len(header)] = header
+            yield _arrays.decode(draft)
+        except BaseException:
+            draft.abandon()
+            raise
+        draft.publish()
+
+    def __contains__(self, name: str) -> bool:
+        return self._client.contains(name)
+
+    def info(self, name: str) -> Record:
+        """The kind, level, version, size, rows, bytes in each tier and times of a value."""
+        return _record(self._client.info(name))
+
+    def list(self, prefix: str = "") -> builtins.list[str]:
+        """The names that start with `prefix`, in order, lost ones included."""
+        return self._client.names(prefix)
+
+    def delete(self, *names: str) -> int:
+        """Deletes the names at one moment, and returns how many existed."""
+        return self._client.delete(names)
+
+    def persist(self, name: str, level: str | _native.Level) -> None:
+        """Moves a value to another level."""
+        self._client.persist(name, level)
+
+    def checkpoint(self, name: str, path: Path | None = None) -> str:
+        """Writes a value as a checkpoint, by default under --checkpoint-dir. Returns its path."""
+        return os.fspath(self._client.checkpoint(name, path))
+
+    def restore(
+        self,
+        path: Path,
+        name: str,
+        level: str | _native.Level | None = None,
+        ttl: Duration | None = None,
+    ) -> None:
+        """Puts what a checkpoint holds."""
+        self._client.restore(path, name, level, ttl)
+
+    def stats(self) -> Record:
+        """Where every byte is, as `blockctl stats --json` gives it."""
+        return _record(self._client.stats())
+
+    def flush(self) -> None:
+        """Makes every value but those at MEMORY_ONLY* survive a crash or a loss of power."""
+        self._client.flush()
+
+    def close(self) -> None:
+        """Closes the connections. What was read stays valid, and a later call reconnects."""
+        self._client.disconnect()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return connect, (self.socket,)
+
+    def __repr__(self) -> str:
+        return f"<blockd.Store at {self.socket!r}>"

@@ -1,0 +1,28 @@
+//! Checkpoints of tables, with no daemon.
+
+use std::path::PathBuf;
+
+use blockd::checkpoint::{self, Checkpoint, Options};
+use pyo3::prelude::*;
+
+use crate::{
+    errors::detached,
+    tables::{Incoming, Table},
+};
+
+#[pyfunction]
+pub fn write_checkpoint(py: Python, encoded: &Bound<PyAny>, path: PathBuf) -> PyResult<()> {
+    let incoming = Incoming::new(encoded)?;
+    detached(py, || {
+        checkpoint::write_table(&path, incoming.into_reader()?, &Options::default()).map(drop)
+    })
+}
+
+#[pyfunction]
+pub fn read_checkpoint(py: Python, path: PathBuf, columns: Option<Vec<String>>) -> PyResult<Table> {
+    detached(py, || {
+        let table = blockd::Table::from_checkpoint(Checkpoint::open(&path)?)?;
+        columns.map_or(Ok(table.clone()), |columns| table.select(&columns))
+    })
+    .map(Table)
+}

@@ -1,0 +1,135 @@
+//! The Arrow PyCapsule interface, in both directions.
+
+use std::ffi::CStr;
+
+use arrow_array::{
+    RecordBatch, RecordBatchIterator, RecordBatchReader,
+    ffi::FFI_ArrowSchema,
+    ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader},
+};
+use arrow_schema::SchemaRef;
+use blockd::{Source, codec, types::Context};
+use pyo3::{prelude::*, types::PyCapsule};
+
+use crate::{
+    buffers::View,
+    errors::{detached, to_python},
+};
+
+const STREAM: &CStr = c"arrow_array_stream";
+
+/// One version of a table. DuckDB, Polars and PyArrow can scan it any number of times.
+#[pyclass(frozen, module = "blockd")]
+pub struct Table(pub blockd::Table);
+
+#[pymethods]
+impl Table {
+    /// How many rows there are.
+    #[getter]
+    fn num_rows(&self) -> u64 {
+        self.0.rows()
+    }
+
+    /// The names of the columns.
+    #[getter]
+    fn column_names(&self) -> Vec<String> {
+        self.0.schema().fields().iter().map(|field| field.name().clone()).collect()
+    }
+
+    /// The same table with only these columns, in this order.
+    fn select(&self, py: Python, columns: Vec<String>) -> PyResult<Self> {
+        self.0.select(&columns).map(Self).map_err(|error| to_python(py, error))
+    }
+
+    #[getter]
+    fn _note(&self) -> Option<&str> {
+        self.0.note()
+    }
+
+    fn _load(&self, py: Python) -> PyResult<Self> {
+        detached(py, || self.0.load()).map(Self)
+    }
+
+    #[pyo3(signature = (requested_schema = None))]
+    fn __arrow_c_stream__<'py>(
+        &self,
+        py: Python<'py>,
+        requested_schema: Option<Bound<PyAny>>,
+    ) -> PyResult<Bound<'py, PyCapsule>> {
+        // The interface lets a producer leave the casting to its consumer.
+        drop(requested_schema);
+        let batches = self.0.batches().map_err(|error| to_python(py, error))?;
+        PyCapsule::new_with_value(py, FFI_ArrowArrayStream::new(batches), STREAM)
+    }
+
+    fn __arrow_c_schema__<'py>(&self, py: Python<'py>) -> PyResult<Bound<'py, PyCapsule>> {
+        let schema = FFI_ArrowSchema::try_from(&*self.0.schema())
+            .map_err(|error| to_python(py, error.into()))?;
+        PyCapsule::new_with_value(py, schema, c"arrow_schema")
+    }
+
+    fn __len__(&self) -> usize {
+        self.0.rows() as usize
+    }
+
+    fn __repr__(&self) -> String {
+        format!("<blockd.{:?}>", self.0)
+    }
+}
+
+/// A table on its way in, which has yet to be read or validated.
+pub struct Incoming {
+    stream: FFI_ArrowArrayStream,
+    note: Option<String>,
+    is_in_memory: bool,
+}
+
+impl Incoming {
+    /// Takes the tuple that `encode_table` makes.
+    pub fn new(encoded: &Bound<PyAny>) -> PyResult<Self> {
+        let (_, table, note, is_in_memory): (Bound<PyAny>, Bound<PyAny>, _, _) =
+            encoded.extract()?;
+        let capsule = table.call_method0("__arrow_c_stream__")?.cast_into::<PyCapsule>()?;
+        let pointer = capsule.pointer_checked(Some(STREAM))?.cast().as_ptr();
+        // SAFETY: a capsule of this name holds a stream, which its consumer moves out.
+        Ok(Self { stream: unsafe { FFI_ArrowArrayStream::from_raw(pointer) }, note, is_in_memory })
+    }
+
+    fn open(stream: FFI_ArrowArrayStream) -> blockd::Result<RecordBatchStreamReader> {
+        RecordBatchStreamReader::try_new(stream)
+            .context(|| "cannot read the Arrow stream as a table")
+    }
+
+    /// The batches, with the note in their schema.
+    pub fn into_reader(self) -> blockd::Result<impl RecordBatchReader> {
+        let reader = Self::open(self.stream)?;
+        let schema = codec::note::replace(&reader.schema(), self.note.as_deref());
+        Ok(validated(schema, reader))
+    }
+
+    pub fn into_source(self) -> blockd::Result<Source<'static>> {
+        let reader = Self::open(self.stream)?;
+        let source = if self.is_in_memory {
+            let (schema, batches) =
+                (reader.schema(), reader.collect::<Result<Vec<RecordBatch>, _>>()?);
+            codec::validate(&batches)?;
+            Source::table(schema, batches)
+        } else {
+            Source::stream(validated(reader.schema(), reader))
+        };
+        Ok(source.with_note(self.note.as_deref()))
+    }
+}
+
+fn validated(schema: SchemaRef, reader: RecordBatchStreamReader) -> impl RecordBatchReader {
+    let validate =
+        |batch: RecordBatch| Ok(codec::validate(std::slice::from_ref(&batch)).map(|()| batch)?);
+    RecordBatchIterator::new(reader.map(move |batch| batch.and_then(validate)), schema)
+}
+
+/// A table as the bytes of an Arrow IPC stream, to go inside a pickle.
+#[pyfunction]
+pub fn flatten(py: Python, encoded: &Bound<PyAny>) -> PyResult<View> {
+    let incoming = Incoming::new(encoded)?;
+    detached(py, || blockd::View::of_table(incoming.into_reader()?)).map(View::from)
+}
