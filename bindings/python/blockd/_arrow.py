@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
+from ._values import check_field_name
+
 if TYPE_CHECKING:
     from collections.abc import Callable
 
@@ -18,10 +20,10 @@ def to_table(table: Table) -> pa.Table:
 
 
 def encode(value: Any) -> tuple[object, dict[str, Any] | None]:
-    if isinstance(value, pa.Table):
-        return value, None
-    if isinstance(value, pa.RecordBatch):
-        return value, {"type": "RecordBatch"}
+    if isinstance(value, pa.Table | pa.RecordBatch):
+        for name in value.schema.names:
+            check_field_name(name)
+        return value, None if isinstance(value, pa.Table) else {"type": "RecordBatch"}
     kind = "Array" if isinstance(value, pa.Array) else "ChunkedArray"
     return pa.Table.from_arrays([value], names=["values"]), {"type": kind}
 

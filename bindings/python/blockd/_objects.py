@@ -52,7 +52,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         numpy, polars = sys.modules.get("numpy"), sys.modules.get("polars")
-        if numpy and isinstance(value, numpy.ndarray) and not value.dtype.hasobject:
+        if numpy and isinstance(value, numpy.ndarray):
             return _reduce_array(value)
         if polars and isinstance(value, polars.DataFrame | polars.Series | polars.LazyFrame):
             table = _values.encode_table(value)
@@ -66,7 +66,7 @@ def _reduce_array(array: Any) -> Any:
 
     from ._arrays import contiguous
 
-    if type(array) is np.ndarray and array.nbytes:
+    if type(array) is np.ndarray and array.nbytes and not array.dtype.hasobject:
         array, is_fortran = contiguous(array)
         memory = array.reshape(-1, order="A").view(np.uint8)
         return _rebuild_array, (pickle.PickleBuffer(memory), array.dtype, array.shape, is_fortran)
@@ -92,7 +92,10 @@ def _rebuild_masked(data: Any, mask: Any, fill_value: Any, is_hard: bool) -> Any
     import numpy as np
 
     mask = np.ma.nomask if mask is None else mask
-    return np.ma.MaskedArray(data, mask, fill_value=fill_value, hard_mask=is_hard, shrink=False)
+    array: Any = np.ma.MaskedArray(data, mask, hard_mask=is_hard, shrink=False)
+    # The constructor would cast it, and the default of 999999 does not fit a small integer.
+    array._fill_value = fill_value
+    return array
 
 
 def _rebuild_table(buffer: Any) -> Any:

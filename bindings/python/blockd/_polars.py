@@ -1,4 +1,4 @@
-"""Polars' frames and series, which need no PyArrow."""
+"""Polars' frames and series, which need PyArrow only for the type Null."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import polars as pl
 
 from ._errors import Invalid
+from ._values import check_field_name
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterator
@@ -21,9 +22,11 @@ def encode(value: Any) -> tuple[object, dict[str, Any]] | None:
     if isinstance(value, pl.LazyFrame):
         raise Invalid("a LazyFrame is a plan, not data. Call collect() on it, and put the result.")
     frame = value.to_frame() if isinstance(value, pl.Series) else value
-    wide = {}
+    wide, has_null_type = {}, False
     for name, dtype in frame.schema.items():
+        check_field_name(name)
         own, *nested = (part.base_type().__name__ for part in _walk(dtype))
+        has_null_type |= "Null" in (own, *nested)
         if "Object" in (own, *nested):
             raise Invalid(
                 f"the Polars column {name!r} has the type Object, which holds pointers into this "
@@ -39,7 +42,13 @@ def encode(value: Any) -> tuple[object, dict[str, Any]] | None:
     if type(value) not in (pl.DataFrame, pl.Series):
         return None
     note = {"type": type(value).__name__, "wide": wide}
-    return _cast(frame, dict.fromkeys(wide, "String")), note
+    frame = _cast(frame, dict.fromkeys(wide, "String"))
+    if has_null_type:
+        # Polars exports that type with a buffer, which arrow-rs refuses and PyArrow drops.
+        import pyarrow as pa
+
+        return pa.RecordBatchReader.from_stream(frame), note
+    return frame, note
 
 
 def _walk(dtype: Any) -> Iterator[Any]:
@@ -48,6 +57,7 @@ def _walk(dtype: Any) -> Iterator[Any]:
         yield from _walk(dtype.inner)
     elif isinstance(dtype, pl.Struct):
         for field in dtype.fields:
+            check_field_name(field.name)
             yield from _walk(field.dtype)
 
 

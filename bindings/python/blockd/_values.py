@@ -41,6 +41,16 @@ def name_list(names: Iterable[str], what: str) -> list[str]:
     return list(names)
 
 
+def check_columns(labels: Any, wanted: Iterable[Any]) -> None:
+    if missing := [label for label in wanted if label not in labels]:
+        raise Invalid(f"there is no column {missing[0]!r}. The columns are {list(labels[:20])}.")
+
+
+def check_field_name(name: str) -> None:
+    if "\0" in name:
+        raise Invalid(f"Arrow would cut the name {name!r} short at its NUL character. Rename it.")
+
+
 def encode(value: object) -> object:
     cls = type(value)
     if cls is bytes or (cls is str and _is_unicode(str(value))):
@@ -100,6 +110,7 @@ def decode(name: str, stored: Any, columns: Sequence[str] | None, allow_pickle: 
     if chosen is None:
         return content
     if hasattr(content, "columns"):
+        check_columns(content.columns, chosen)
         return content[chosen]
     raise Invalid(f"{name!r} is not a table, so it has no columns to choose from")
 

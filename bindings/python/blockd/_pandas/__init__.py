@@ -9,11 +9,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from .. import _arrow
 from .._errors import Invalid
+from .._values import check_columns
 from .axes import decode_index, decode_labels, encode_index, encode_labels
 from .columns import decode_column, encode_column
 from .parts import Reader, Writer
@@ -72,18 +74,19 @@ def decode(
     else:
         value = pd.DataFrame(dict(enumerate(arrays)), index=index, copy=False)
         value.columns = labels
+        if columns is not None and len(set(positions)) < len(positions):
+            # A write to a column that was chosen twice would show in both.
+            value = value.copy()
     value.attrs = reader.value(note["attrs"])
     value.flags.allows_duplicate_labels = note["allows_duplicates"]
     return value
 
 
 def _positions(labels: pd.Index[Any], wanted: list[Any]) -> list[int]:
-    if missing := [label for label in wanted if label not in labels]:
-        raise Invalid(f"there is no column {missing[0]!r}. The columns are {labels[:20].tolist()}.")
-    # Indexing a row of positions picks exactly what indexing the frame would.
-    row = pd.DataFrame([range(len(labels))], columns=labels)
-    positions: list[int] = row.loc[:, wanted].iloc[0].tolist()
-    return positions
+    check_columns(labels, wanted)
+    # One label at a time, since pandas would take a list of True and False for a mask.
+    every = np.arange(len(labels))
+    return [int(n) for label in wanted for n in np.atleast_1d(every[labels.get_loc(label)])]
 
 
 def _without_inference(array: Any, index: pd.Index[Any]) -> Any:
