@@ -42,19 +42,19 @@ def time_calls(store: Store, value: Any, count: int) -> tuple[float, float]:
     ended = time.perf_counter()
     if bytes(read) != bytes(value):
         raise RuntimeError("wrong bytes")
-    del read
+    del read, key
     store.delete(keys)
     return (between - started) / count, (ended - between) / count
 
 
 def time_large(store: Store, array: Any) -> tuple[float, float, float]:
     started = time.perf_counter()
-    key = store.put("large", array)
+    keys = [store.put("large", array)]
     put = time.perf_counter() - started
-    elsewhere, total = store.sum_elsewhere(key)
+    elsewhere, total = store.sum_elsewhere(keys[0])
     if total != array.sum():
         raise RuntimeError("wrong sum")
-    store.delete([key])
+    store.delete(keys)
     return put, elsewhere, seconds(array.sum)
 
 

@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from typing import Any
@@ -31,7 +31,8 @@ class Store:
     def __init__(self, directory: str, cleanup: ExitStack) -> None:
         self.directory = directory
 
-    def delete(self, keys: Sequence[Any]) -> None:
+    def delete(self, keys: list[Any]) -> None:
+        """`keys` must hold the last reference to each."""
         raise NotImplementedError
 
     def reader(self) -> Callable[[Any], Any]:
@@ -71,7 +72,7 @@ class Blockd(Store):
         self.put = lambda name, value: store.put(name, value, level) or name  # type: ignore[func-returns-value]
         self.get = store.get
 
-    def delete(self, keys: Sequence[Any]) -> None:
+    def delete(self, keys: list[Any]) -> None:
         self.store.delete(*keys)
         # Has the daemon finish freeing before anything else is timed.
         self.store.stats()
@@ -94,7 +95,7 @@ class Diskcache(Store):
         self.put = lambda name, value: cache.set(name, value) and name
         self.get = cache.get
 
-    def delete(self, keys: Sequence[Any]) -> None:
+    def delete(self, keys: list[Any]) -> None:
         self.cache.clear()
 
 
@@ -110,7 +111,7 @@ class Redis(Store):
         self.put = lambda name, value: client.set(name, memoryview(value).cast("B")) and name
         self.get = client.get
 
-    def delete(self, keys: Sequence[Any]) -> None:
+    def delete(self, keys: list[Any]) -> None:
         self.client.delete(*keys)
 
 
@@ -120,7 +121,8 @@ class Ray(Store):
 
         if [name for _, name in socket.if_nameindex()] != ["lo"]:
             raise RuntimeError("Ray probes cloud addresses. Run it with only a loopback interface.")
-        os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+        # It writes a token in the home directory, and reads it again at the next start.
+        os.environ.update(RAY_USAGE_STATS_ENABLED="0", HOME=os.getcwd())
         import ray
 
         ray.init(
@@ -134,8 +136,8 @@ class Ray(Store):
         self.put = lambda _, value: ray.put(value)
         self.get = ray.get
 
-    def delete(self, keys: Sequence[Any]) -> None:
-        self.ray.internal.free(list(keys))
+    def delete(self, keys: list[Any]) -> None:
+        keys.clear()
         # Freeing is asynchronous, and the next put should find the memory.
         time.sleep(0.3)
 
@@ -164,8 +166,8 @@ class Vineyard(Store):
         self.put = lambda _, value: client.put(value)
         self.get = client.get
 
-    def delete(self, keys: Sequence[Any]) -> None:
-        self.client.delete(list(keys))
+    def delete(self, keys: list[Any]) -> None:
+        self.client.delete(keys)
 
     def reader(self) -> Callable[[Any], Any]:
         get: Callable[[Any], Any] = self.connect_anew().get
