@@ -16,8 +16,9 @@ use super::{
 };
 use crate::{
     codec::{
-        self, BytesEncoder, TableEncoder,
+        BytesEncoder, TableEncoder, Tuning,
         container::{Owner, Summary},
+        schema,
     },
     types::{Context, Error, Kind, Result},
 };
@@ -31,11 +32,12 @@ const READ_BYTES: u64 = 8 << 20;
 #[derive(Clone, Debug)]
 pub struct Options {
     part_bytes: u64,
+    compact: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { part_bytes: DEFAULT_PART_BYTES }
+        Self { part_bytes: DEFAULT_PART_BYTES, compact: false }
     }
 }
 
@@ -43,6 +45,12 @@ impl Options {
     /// Starts a new part after about this many bytes before encoding. The default is 512 MiB.
     pub fn with_part_bytes(mut self, part_bytes: u64) -> Self {
         self.part_bytes = part_bytes.max(1);
+        self
+    }
+
+    /// Makes a table smaller, and slower to write and to read. Other kinds are not affected.
+    pub fn with_compact(mut self, compact: bool) -> Self {
+        self.compact = compact;
         self
     }
 }
@@ -56,21 +64,22 @@ pub fn write_table(
     batches: impl RecordBatchReader,
     options: &Options,
 ) -> Result<Checkpoint> {
-    let schema = batches.schema();
+    let (schema, tuning) = (batches.schema(), Tuning::checkpoint(options.compact));
+    let cut = |batch| schema::check_batch(&schema, &batch).map(|()| tuning.slices(&batch));
     let mut slices = batches
-        .flat_map(|batch| match batch {
-            Ok(batch) => codec::slices(&batch).into_iter().map(Ok).collect(),
+        .flat_map(|batch| match batch.map_err(Error::from).and_then(cut) {
+            Ok(slices) => slices.into_iter().map(Ok).collect(),
             Err(error) => vec![Err(error)],
         })
         .peekable();
     write_parts(path, Manifest::new(Kind::Table, Some(schema.clone())), |out, owner| {
-        let mut encoder = TableEncoder::new(out, schema.clone())?;
+        let mut encoder = TableEncoder::tuned(out, schema.clone(), tuning)?;
         let mut room = options.part_bytes;
         while room > 0
-            && let Some((slice, bytes)) = slices.next().transpose()?
+            && let Some(slice) = slices.next().transpose()?
         {
-            encoder.write(&slice)?;
-            room = room.saturating_sub(bytes as u64);
+            room = room.saturating_sub(slice.bytes as u64);
+            encoder.write_slice(slice)?;
         }
         Ok((encoder.finish_as(Some(owner))?.1, slices.peek().is_some()))
     })

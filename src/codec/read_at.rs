@@ -1,8 +1,9 @@
 //! Where packed bytes come from.
 
-use arrow_buffer::{Buffer, MutableBuffer};
+use arrow_buffer::Buffer;
 
-use crate::types::{Error, ErrorKind, Result};
+use super::memory::Block;
+use crate::types::{Error, Result};
 
 /// Bytes that can be read at any offset.
 ///
@@ -18,9 +19,7 @@ pub trait ReadAt: Send + Sync {
     /// The `len` bytes at `offset`.
     fn read_at(&self, offset: u64, len: usize) -> Result<Buffer> {
         check_range(offset, len, self.size())?;
-        let mut out = MutableBuffer::try_from_len_zeroed(len).map_err(|error| {
-            Error::new(ErrorKind::Io, format!("cannot allocate {len} bytes to read into: {error}"))
-        })?;
+        let mut out = Block::new(len)?;
         self.read_into(offset, &mut out)?;
         Ok(out.into())
     }

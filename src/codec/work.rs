@@ -23,7 +23,25 @@ pub fn map<J: Send, T: Send>(
     if jobs.len() < 2 || bytes < MIN_PARALLEL_BYTES {
         return jobs.into_iter().map(work).collect();
     }
-    parallel::pool().install(|| jobs.into_par_iter().map(work).collect())
+    parallel::pool().install(|| jobs.into_par_iter().with_max_len(1).map(work).collect())
+}
+
+/// As [`map`], while the calling thread does `io`.
+pub fn map_beside<J: Send, T: Send, R>(
+    jobs: Vec<J>,
+    bytes: u64,
+    work: impl Fn(J) -> Result<T> + Send + Sync,
+    io: impl FnOnce() -> R,
+) -> (Result<Vec<T>>, R) {
+    if bytes < MIN_PARALLEL_BYTES {
+        return (map(jobs, bytes, work), io());
+    }
+    let mut results = Ok(Vec::new());
+    let done = parallel::pool().in_place_scope(|scope| {
+        scope.spawn(|_| results = map(jobs, bytes, work));
+        io()
+    });
+    (results, done)
 }
 
 /// A reader that calls `next` for each batch. It ends at the first error, so that a caller who

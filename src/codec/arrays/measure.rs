@@ -53,7 +53,9 @@ fn strings<O: OffsetSizeTrait>(offsets: &[O]) -> usize {
 
 fn views<T: ByteViewType>(array: &GenericByteViewArray<T>) -> usize {
     let held = array.data_buffers().iter().map(|buffer| buffer.len()).sum();
-    array.views().inner().len() + array.total_buffer_bytes_used().min(held)
+    let views = array.views().inner().len();
+    // So little cannot matter, and finding how much of it is used takes a pass over the views.
+    views + if held <= views / 16 { held } else { array.total_buffer_bytes_used().min(held) }
 }
 
 fn lists<O: OffsetSizeTrait>(offsets: &[O], items: &dyn Array) -> usize {

@@ -1,42 +1,65 @@
-//! The encodings of a leaf. A new one is a file here and a line in [`ENCODINGS`].
+//! The encodings of a leaf.
 //!
 //! A column of any type comes apart into leaves: its values, and also its validity bits, list
-//! offsets, dictionary keys and so on. An encoding therefore knows nothing of nulls or nesting. One
-//! that derives further leaves, such as codes or run lengths, passes them to [`write()`] in turn.
+//! offsets, dictionary keys and so on. There are three families, each built on those before it:
+//! [`bytes`], [`ints`] (which take every value of a fixed width) and [`strings`].
+//!
+//! A reader trusts nothing. It returns buffers that are valid for their type, or an error.
 
-mod plain;
+mod bytes;
+mod distinct;
+mod fixed;
+mod ints;
+mod nulls;
+mod scratch;
+mod simd;
+mod strings;
 mod wire;
-mod zstd;
 
-use arrow_buffer::Buffer;
+use arrow_buffer::{Buffer, NullBuffer};
 use arrow_schema::DataType;
 use serde::{Deserialize, Serialize};
+pub use strings::stores_buffers_of;
 pub use wire::{Input, Output};
 
 use crate::types::{Error, Result};
 
-/// In order of preference. An id is for ever, and is below 64.
-const ENCODINGS: &[Encoding] = &[
-    Encoding { id: 1, name: "zstd", encode: zstd::encode, decode: zstd::decode },
-    Encoding { id: 0, name: "plain", encode: plain::encode, decode: plain::decode },
-];
-
-struct Encoding {
-    id: u8,
-    name: &'static str,
-    /// Appends the leaf and returns true, or returns false if this encoding does not suit it.
-    /// Whatever it appended before declining is discarded.
-    encode: fn(Shape, &[Buffer], &mut Output) -> Result<bool>,
-    /// Returns the leaf's buffers. The caller validates them.
-    decode: fn(Shape, &mut Input) -> Result<Vec<Buffer>>,
+/// An id is for ever, and is below 64.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Encoding {
+    Plain = 0,
+    Zstd = 1,
+    Constant = 2,
+    Packed = 3,
+    Planes = 4,
+    Delta = 5,
+    Runs = 6,
+    Dictionary = 7,
+    Scaled = 8,
+    Decimal = 9,
+    Tokens = 10,
+    Views = 11,
 }
 
-/// What a leaf is: `len` values of a type that has no children, held in Arrow's buffers for that
-/// type with no offset and no validity.
-#[derive(Clone, Copy)]
-pub struct Shape<'a> {
-    pub data_type: &'a DataType,
-    pub len: usize,
+const ENCODINGS: [(Encoding, &str); 12] = [
+    (Encoding::Plain, "plain"),
+    (Encoding::Zstd, "zstd"),
+    (Encoding::Constant, "constant"),
+    (Encoding::Packed, "packed"),
+    (Encoding::Planes, "planes"),
+    (Encoding::Delta, "delta"),
+    (Encoding::Runs, "runs"),
+    (Encoding::Dictionary, "dictionary"),
+    (Encoding::Scaled, "scaled"),
+    (Encoding::Decimal, "decimal"),
+    (Encoding::Tokens, "tokens"),
+    (Encoding::Views, "views"),
+];
+
+impl Encoding {
+    fn misplaced(self) -> Error {
+        Error::corrupt(format!("encoding {} cannot be used here", self as u8))
+    }
 }
 
 /// A set of encodings, as one bit for each id.
@@ -44,36 +67,62 @@ pub struct Shape<'a> {
 pub struct EncodingSet(u64);
 
 impl EncodingSet {
+    fn of(encodings: &[Encoding]) -> Self {
+        Self(encodings.iter().fold(0, |bits, &encoding| bits | 1 << encoding as u8))
+    }
+
+    fn contains(self, encoding: Encoding) -> bool {
+        self.0 & Self::of(&[encoding]).0 != 0
+    }
+
     pub fn union(self, other: Self) -> Self {
         Self(self.0 | other.0)
     }
 
     pub fn names(self) -> Vec<&'static str> {
-        let members = ENCODINGS.iter().filter(|encoding| self.0 & (1 << encoding.id) != 0);
-        members.map(|encoding| encoding.name).collect()
+        let members = ENCODINGS.iter().filter(|(encoding, _)| self.contains(*encoding));
+        members.map(|(_, name)| *name).collect()
     }
 }
 
-/// Appends a leaf in the first encoding that suits it.
-pub fn write(shape: Shape, buffers: &[Buffer], out: &mut Output) -> Result<()> {
-    let (start, used) = (out.bytes.len(), out.encodings);
-    for encoding in ENCODINGS {
-        out.bytes.push(encoding.id);
-        if (encoding.encode)(shape, buffers, out)? {
-            out.encodings.0 |= 1 << encoding.id;
-            return Ok(());
-        }
-        out.bytes.truncate(start);
-        out.encodings = used;
+/// What a leaf is: `len` values of a type that has no children, held in Arrow's buffers for that
+/// type with no offset. What lies under its `nulls` is not stored.
+#[derive(Clone, Copy)]
+pub struct Shape<'a> {
+    pub data_type: &'a DataType,
+    pub len: usize,
+    pub nulls: Option<&'a NullBuffer>,
+}
+
+impl Shape<'_> {
+    /// How many values are not null.
+    fn count(self) -> usize {
+        self.len - self.nulls.map_or(0, NullBuffer::null_count)
     }
-    Err(Error::invalid(format!("no encoding takes {} values of {}", shape.len, shape.data_type)))
+}
+
+/// Appends a leaf in the encodings that suit it.
+pub fn write(shape: Shape, buffers: &[Buffer], out: &mut Output) -> Result<()> {
+    match (shape.data_type, shape.data_type.primitive_width()) {
+        (DataType::Boolean, _) => {
+            let bits = &buffers[0][..shape.len.div_ceil(8)];
+            out.plain_bytes += bits.len();
+            bytes::write(bits, bytes::Content::Symbols, out)
+        }
+        (_, Some(width)) => fixed::write(shape, width, &buffers[0], out),
+        (_, None) => strings::write(shape, buffers, out),
+    }
 }
 
 /// Reads a leaf that [`write()`] appended.
 pub fn read(shape: Shape, input: &mut Input) -> Result<Vec<Buffer>> {
-    let id = input.byte()?;
-    match ENCODINGS.iter().find(|encoding| encoding.id == id) {
-        Some(encoding) => (encoding.decode)(shape, input),
-        None => Err(Error::corrupt(format!("there is no encoding {id}"))),
+    match (shape.data_type, shape.data_type.primitive_width()) {
+        (DataType::Boolean, _) => {
+            let mut bits = input.buffer(shape.len.div_ceil(8), 1)?;
+            bytes::read(input.encoding()?, input, &mut bits)?;
+            Ok(vec![bits.into()])
+        }
+        (_, Some(width)) => Ok(vec![fixed::read(shape, width, input)?.into()]),
+        (_, None) => strings::read(shape, input),
     }
 }

@@ -3,7 +3,7 @@
 use std::slice;
 
 use arrow_array::{Array, ArrayRef, make_array};
-use arrow_buffer::Buffer;
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer};
 use arrow_data::{ArrayData, layout};
 use arrow_schema::{DataType, UnionMode};
 
@@ -45,39 +45,38 @@ pub fn dictionary_types(data_type: &DataType) -> Vec<&DataType> {
 }
 
 /// The chunk for an array, which leaves out its dictionaries.
-pub fn encode_values(array: &dyn Array) -> Result<(Chunk, Vec<u8>)> {
-    let mut writer = ChunkWriter::new(Placement::Apart);
-    writer.node(&arrays::trim(array)?)?;
+pub fn encode_values(array: &dyn Array, compact: bool) -> Result<(Chunk, Vec<u8>)> {
+    let mut writer = ChunkWriter::new(Placement::Apart, compact);
+    // Trimming views would copy their text, and so does encoding them.
+    let is_views = matches!(array.data_type(), DataType::Utf8View | DataType::BinaryView);
+    let keeps_buffers = is_views && !encodings::stores_buffers_of(&array.to_data());
+    writer.node(&if keeps_buffers { array.to_data() } else { arrays::trim(array)? })?;
     Ok(writer.finish())
 }
 
 /// The chunk for what [`dictionaries`] returned.
-pub fn encode_dictionaries(dictionaries: &[ArrayData]) -> Result<(Chunk, Vec<u8>)> {
-    let mut writer = ChunkWriter::new(Placement::Inline);
+pub fn encode_dictionaries(dictionaries: &[ArrayData], compact: bool) -> Result<(Chunk, Vec<u8>)> {
+    let mut writer = ChunkWriter::new(Placement::Inline, compact);
     dictionaries.iter().try_for_each(|values| writer.dictionary(values))?;
     Ok(writer.finish())
 }
 
 /// The inverse of [`encode_values`]. The array is validated.
 pub fn decode_values(
-    stored: &[u8],
+    input: Input,
     data_type: &DataType,
     dictionaries: &[ArrayData],
 ) -> Result<ArrayRef> {
-    let mut reader = ChunkReader {
-        input: Input(stored),
-        placement: Placement::Apart,
-        dictionaries: dictionaries.iter(),
-    };
+    let mut reader =
+        ChunkReader { input, placement: Placement::Apart, dictionaries: dictionaries.iter() };
     let array = reader.node(data_type)?;
     reader.input.finish()?;
     Ok(make_array(array))
 }
 
 /// The inverse of [`encode_dictionaries`], for a column of `data_type`.
-pub fn decode_dictionaries(stored: &[u8], data_type: &DataType) -> Result<Vec<ArrayData>> {
-    let mut reader =
-        ChunkReader { input: Input(stored), placement: Placement::Inline, dictionaries: [].iter() };
+pub fn decode_dictionaries(input: Input, data_type: &DataType) -> Result<Vec<ArrayData>> {
+    let mut reader = ChunkReader { input, placement: Placement::Inline, dictionaries: [].iter() };
     let types = dictionary_types(data_type).into_iter();
     let dictionaries = types.map(|values| reader.node(values)).collect::<Result<_>>()?;
     reader.input.finish()?;
@@ -85,37 +84,40 @@ pub fn decode_dictionaries(stored: &[u8], data_type: &DataType) -> Result<Vec<Ar
 }
 
 /// For a type that is not itself a leaf, the leaf that each of its own buffers is stored as.
-fn structure(data_type: &DataType, len: usize) -> Option<Vec<Shape<'_>>> {
+fn structure<'a>(node: Shape<'a>) -> Option<Vec<Shape<'a>>> {
     use DataType::*;
-    let each_row = |data_type| Shape { data_type, len };
-    let offsets = |data_type| Shape { data_type, len: len.saturating_add(1) };
-    Some(match data_type {
+    let each_row = |data_type| Shape { data_type, nulls: None, ..node };
+    let offsets = |data_type| Shape { data_type, len: node.len.saturating_add(1), nulls: None };
+    Some(match node.data_type {
         List(_) | Map(..) => vec![offsets(&Int32)],
         LargeList(_) => vec![offsets(&Int64)],
         ListView(_) => vec![each_row(&Int32); 2],
         LargeListView(_) => vec![each_row(&Int64); 2],
         Union(_, UnionMode::Sparse) => vec![each_row(&Int8)],
         Union(_, UnionMode::Dense) => vec![each_row(&Int8), each_row(&Int32)],
-        Dictionary(keys, _) => vec![each_row(keys)],
+        Dictionary(keys, _) => vec![Shape { data_type: keys, ..node }],
         Null | Struct(_) | FixedSizeList(..) | RunEndEncoded(..) => Vec::new(),
         _ => return None,
     })
 }
 
+fn validity(len: usize) -> Shape<'static> {
+    Shape { data_type: &DataType::Boolean, len, nulls: None }
+}
+
 struct ChunkWriter {
     out: Output,
     placement: Placement,
-    plain_bytes: u64,
 }
 
 impl ChunkWriter {
-    fn new(placement: Placement) -> Self {
-        Self { out: Output::default(), placement, plain_bytes: 0 }
+    fn new(placement: Placement, compact: bool) -> Self {
+        Self { out: Output { compact, ..Output::default() }, placement }
     }
 
     fn finish(self) -> (Chunk, Vec<u8>) {
-        let Output { bytes, encodings } = self.out;
-        (Chunk { extent: Extent::of(&bytes), plain_bytes: self.plain_bytes, encodings }, bytes)
+        let Output { bytes, encodings, plain_bytes, .. } = self.out;
+        (Chunk { extent: Extent::of(&bytes), plain_bytes: plain_bytes as u64, encodings }, bytes)
     }
 
     /// Appends an array that has been trimmed.
@@ -125,13 +127,14 @@ impl ChunkWriter {
         let nulls = array.nulls().filter(|nulls| nulls.null_count() > 0);
         self.out.bytes.push(nulls.is_some().into());
         if let Some(nulls) = nulls {
-            self.leaf(Shape { data_type: &DataType::Boolean, len }, &[nulls.inner().sliced()])?;
+            encodings::write(validity(len), &[nulls.inner().sliced()], &mut self.out)?;
         }
-        let Some(shapes) = structure(data_type, len) else {
-            return self.leaf(Shape { data_type, len }, array.buffers());
+        let node = Shape { data_type, len, nulls };
+        let Some(shapes) = structure(node) else {
+            return encodings::write(node, array.buffers(), &mut self.out);
         };
         for (shape, buffer) in shapes.into_iter().zip(array.buffers()) {
-            self.leaf(shape, slice::from_ref(buffer))?;
+            encodings::write(shape, slice::from_ref(buffer), &mut self.out)?;
         }
         match (data_type, self.placement) {
             (DataType::Dictionary(..), Placement::Apart) => Ok(()),
@@ -145,11 +148,6 @@ impl ChunkWriter {
     fn dictionary(&mut self, values: &ArrayData) -> Result<()> {
         self.node(&arrays::trim(&make_array(values.clone()))?)
     }
-
-    fn leaf(&mut self, shape: Shape, buffers: &[Buffer]) -> Result<()> {
-        self.plain_bytes += buffers.iter().map(|buffer| buffer.len() as u64).sum::<u64>();
-        encodings::write(shape, buffers, &mut self.out)
-    }
 }
 
 struct ChunkReader<'a> {
@@ -162,23 +160,23 @@ impl ChunkReader<'_> {
     /// Reads an array and validates it.
     fn node(&mut self, data_type: &DataType) -> Result<ArrayData> {
         let len = self.input.number()?;
-        let validity = match self.input.byte()? {
+        let nulls = match self.input.byte()? {
             0 => None,
             1 if layout(data_type).can_contain_null_mask => {
-                Some(self.buffer(Shape { data_type: &DataType::Boolean, len })?)
+                Some(NullBuffer::new(BooleanBuffer::new(self.buffer(validity(len))?, 0, len)))
             }
             _ => return Err(Error::corrupt("the mark for validity bits is malformed")),
         };
-        let buffers = match structure(data_type, len) {
-            Some(shapes) => shapes.into_iter().map(|shape| self.buffer(shape)).collect(),
-            None => encodings::read(Shape { data_type, len }, &mut self.input),
-        }?;
-        ArrayData::builder(data_type.clone())
-            .len(len)
-            .null_bit_buffer(validity)
-            .buffers(buffers)
+        let node = Shape { data_type, len, nulls: nulls.as_ref() };
+        let array = ArrayData::builder(data_type.clone()).len(len).nulls(nulls.clone());
+        let Some(shapes) = structure(node) else {
+            let array = array.buffers(encodings::read(node, &mut self.input)?);
+            // SAFETY: a leaf is read into aligned buffers that are valid for its type and length.
+            return Ok(unsafe { array.build_unchecked() });
+        };
+        array
+            .buffers(shapes.into_iter().map(|shape| self.buffer(shape)).collect::<Result<_>>()?)
             .child_data(self.children(data_type)?)
-            .align_buffers(true)
             .build()
             .map_err(|error| Error::corrupt(format!("it is not a valid array: {error}")))
     }

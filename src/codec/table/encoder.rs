@@ -4,8 +4,8 @@ use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
 
 use super::{
-    WAVE_BYTES, WAVE_GROUPS, column,
-    groups::{self, Grouper, PlainColumn, PlainGroup},
+    Tuning, WAVE_GROUPS, column,
+    groups::{self, Grouper, PlainColumn, PlainGroup, Slice},
     index::{Column, Group, Index},
 };
 use crate::{
@@ -25,23 +25,32 @@ pub struct TableEncoder<W: Write> {
     schema: SchemaRef,
     index: Index,
     grouper: Grouper,
+    tuning: Tuning,
     wave: Vec<PlainGroup>,
+    /// The chunks of the wave before, which are written while the next is encoded.
+    unwritten: Vec<Vec<u8>>,
     /// Stored only if the table has no rows, for the sake of its dictionaries.
-    empty_batch: Option<RecordBatch>,
+    empty_slice: Option<Slice>,
     has_rows: bool,
 }
 
 impl<W: Write> TableEncoder<W> {
     /// Writes to `out`. A schema beyond the limits is [`Invalid`](crate::ErrorKind::Invalid).
     pub fn new(out: W, schema: SchemaRef) -> Result<Self> {
+        Self::tuned(out, schema, Tuning::BLOCK)
+    }
+
+    pub(crate) fn tuned(out: W, schema: SchemaRef, tuning: Tuning) -> Result<Self> {
         schema::check(&schema)?;
         Ok(Self {
             writer: Writer::new(out),
             index: Index { schema: schema::to_bytes(&schema), groups: Vec::new() },
-            grouper: Grouper::new(&schema),
+            grouper: Grouper::new(&schema, tuning),
             schema,
+            tuning,
             wave: Vec::new(),
-            empty_batch: None,
+            unwritten: Vec::new(),
+            empty_slice: None,
             has_rows: false,
         })
     }
@@ -49,12 +58,17 @@ impl<W: Write> TableEncoder<W> {
     /// Adds a batch, which must have the table's columns.
     pub fn write(&mut self, batch: &RecordBatch) -> Result<()> {
         schema::check_batch(&self.schema, batch)?;
-        if batch.num_rows() == 0 {
-            self.empty_batch = Some(batch.clone());
+        self.tuning.slices(batch).into_iter().try_for_each(|slice| self.write_slice(slice))
+    }
+
+    /// Adds one of the slices of a batch that has the table's columns.
+    pub(crate) fn write_slice(&mut self, slice: Slice) -> Result<()> {
+        if slice.batch.num_rows() == 0 {
+            self.empty_slice = Some(slice);
             return Ok(());
         }
         self.has_rows = true;
-        let added = self.add(batch);
+        let added = self.add(slice);
         self.writer.guard(added)
     }
 
@@ -64,39 +78,51 @@ impl<W: Write> TableEncoder<W> {
     }
 
     pub(crate) fn finish_as(mut self, owner: Option<Owner>) -> Result<(W, Summary)> {
-        if let Some(batch) = self.empty_batch.take().filter(|_| !self.has_rows) {
-            self.add(&batch)?;
+        if let Some(slice) = self.empty_slice.take().filter(|_| !self.has_rows) {
+            self.add(slice)?;
         }
-        self.wave.extend(self.grouper.close());
-        self.write_wave()?;
+        if let Some(last) = self.grouper.close() {
+            self.add_group(last)?;
+        }
+        self.encode_wave()?;
+        self.unwritten.iter().try_for_each(|chunk| self.writer.append(chunk))?;
         let (out, stored_bytes) = self.writer.finish(Content::Table, owner, &self.index)?;
         let (rows, plain_bytes) = (self.index.rows(), self.index.plain_bytes());
         Ok((out, Summary { rows, plain_bytes, stored_bytes }))
     }
 
-    fn add(&mut self, batch: &RecordBatch) -> Result<()> {
-        for (slice, bytes) in groups::slices(batch) {
-            self.wave.extend(self.grouper.push(slice, bytes)?);
-            if self.wave.len() >= WAVE_GROUPS || self.wave_bytes() >= WAVE_BYTES {
-                self.write_wave()?;
-            }
+    fn add(&mut self, slice: Slice) -> Result<()> {
+        self.grouper.push(slice)?.map_or(Ok(()), |closed| self.add_group(closed))
+    }
+
+    fn add_group(&mut self, group: PlainGroup) -> Result<()> {
+        let is_full = self.wave_bytes() + group.bytes > self.tuning.wave_bytes();
+        if is_full || self.wave.len() == WAVE_GROUPS {
+            self.encode_wave()?;
         }
+        self.wave.push(group);
         Ok(())
     }
 
-    fn wave_bytes(&self) -> u64 {
-        self.wave.iter().map(|group| group.bytes as u64).sum()
+    fn wave_bytes(&self) -> usize {
+        self.wave.iter().map(|group| group.bytes).sum()
     }
 
-    fn write_wave(&mut self) -> Result<()> {
-        let bytes = self.wave_bytes();
+    fn encode_wave(&mut self) -> Result<()> {
+        let (bytes, compact) = (self.wave_bytes() as u64, self.tuning.compact);
         let wave = mem::take(&mut self.wave);
         let jobs = wave.iter().flat_map(|group| &group.columns).collect();
-        let mut encoded = work::map(jobs, bytes, encode)?.into_iter();
+        let (encoded, written) = work::map_beside(
+            jobs,
+            bytes,
+            |column| encode(column, compact),
+            || self.unwritten.drain(..).try_for_each(|chunk| self.writer.append(&chunk)),
+        );
+        let mut encoded = written.and(encoded)?.into_iter();
         for group in &wave {
             let mut columns = Vec::with_capacity(group.columns.len());
             for (column, stored) in encoded.by_ref().take(group.columns.len()) {
-                stored.iter().try_for_each(|chunk| self.writer.append(chunk))?;
+                self.unwritten.extend(stored);
                 columns.push(column);
             }
             self.index.groups.push(Group { rows: group.rows, columns });
@@ -106,9 +132,10 @@ impl<W: Write> TableEncoder<W> {
 }
 
 /// A column's entry in the index, and the bytes of its two chunks.
-fn encode(plain: &PlainColumn) -> Result<(Column, [Vec<u8>; 2])> {
-    let dictionaries = plain.dictionaries.as_deref().map(column::encode_dictionaries);
+fn encode(plain: &PlainColumn, compact: bool) -> Result<(Column, [Vec<u8>; 2])> {
+    let dictionaries = plain.dictionaries.as_deref();
+    let dictionaries = dictionaries.map(|values| column::encode_dictionaries(values, compact));
     let (dictionaries, dictionary_bytes) = dictionaries.transpose()?.unzip();
-    let (values, value_bytes) = column::encode_values(&groups::join(&plain.pieces)?)?;
+    let (values, value_bytes) = column::encode_values(&groups::join(&plain.pieces)?, compact)?;
     Ok((Column { dictionaries, values }, [dictionary_bytes.unwrap_or_default(), value_bytes]))
 }

@@ -7,7 +7,7 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, Schema};
 use arrow_select::concat::concat;
 
-use super::{GROUP_BYTES, column};
+use super::{CHUNK_BYTES, Tuning, column};
 use crate::{
     codec::{arrays, schema},
     types::Result,
@@ -17,31 +17,42 @@ use crate::{
 /// few hundred bytes beyond its values, and may keep a large parent alive.
 const MAX_LOOSE_PIECES: usize = 256;
 
-/// `batch` in slices that are no larger than a row group, each with its size. A slice is larger
-/// only if it is one row, or if its rows share most of their bytes.
-pub fn slices(batch: &RecordBatch) -> Vec<(RecordBatch, usize)> {
-    cut(measured(batch.clone()))
+/// Some rows that are to stay in one group.
+pub struct Slice {
+    pub(super) batch: RecordBatch,
+    pub bytes: usize,
+    /// How much of a group it takes: more than its size if that is mostly in one column.
+    weight: usize,
 }
 
-fn measured(batch: RecordBatch) -> (RecordBatch, usize) {
-    let bytes = batch.columns().iter().map(|column| arrays::measure(column)).sum();
-    (batch, bytes)
-}
+impl Tuning {
+    /// `batch` in slices that are no larger than a row group. A slice is larger only if it is one
+    /// row, or if its rows share most of their bytes.
+    pub fn slices(self, batch: &RecordBatch) -> Vec<Slice> {
+        self.cut(self.measure(batch.clone()))
+    }
 
-fn cut((batch, bytes): (RecordBatch, usize)) -> Vec<(RecordBatch, usize)> {
-    let rows = batch.num_rows();
-    if bytes <= GROUP_BYTES + GROUP_BYTES / 4 || rows <= 1 {
-        return vec![(batch, bytes)];
+    fn measure(self, batch: RecordBatch) -> Slice {
+        let sizes = batch.columns().iter().map(|column| arrays::measure(column));
+        let (bytes, largest) = sizes.fold((0, 0), |(sum, max), size| (sum + size, size.max(max)));
+        Slice { batch, bytes, weight: bytes.max(largest * (self.group_bytes / CHUNK_BYTES)) }
     }
-    // Rows differ in size, so each slice is measured again.
-    let step = rows.div_ceil(bytes.div_ceil(GROUP_BYTES));
-    let slice = |start| measured(batch.slice(start, step.min(rows - start)));
-    let slices: Vec<_> = (0..rows).step_by(step).map(slice).collect();
-    // Runs and views let rows share a large value, which every slice would store again.
-    if slices.iter().all(|(_, slice_bytes)| *slice_bytes > bytes - bytes / 4) {
-        return vec![(batch, bytes)];
+
+    fn cut(self, whole: Slice) -> Vec<Slice> {
+        let (rows, weight) = (whole.batch.num_rows(), whole.weight);
+        if weight <= self.group_bytes + self.group_bytes / 4 || rows <= 1 {
+            return vec![whole];
+        }
+        // Rows differ in size, so each slice is measured again.
+        let step = rows.div_ceil(weight.div_ceil(self.group_bytes));
+        let slice = |start| self.measure(whole.batch.slice(start, step.min(rows - start)));
+        let slices: Vec<_> = (0..rows).step_by(step).map(slice).collect();
+        // Runs and views let rows share a large value, which every slice would store again.
+        if slices.iter().all(|slice| slice.weight > weight - weight / 4) {
+            return vec![whole];
+        }
+        slices.into_iter().flat_map(|slice| self.cut(slice)).collect()
     }
-    slices.into_iter().flat_map(cut).collect()
 }
 
 /// A row group that has not been encoded yet.
@@ -65,31 +76,42 @@ pub struct Grouper {
     /// For each column that has dictionaries, its index and those that were seen last.
     dictionaries: Vec<(usize, Vec<ArrayData>)>,
     open: Option<PlainGroup>,
+    open_weight: usize,
+    max_weight: usize,
     loose_pieces: usize,
 }
 
 impl Grouper {
-    pub fn new(schema: &Schema) -> Self {
+    pub fn new(schema: &Schema, tuning: Tuning) -> Self {
         let types = || schema.fields().iter().map(|field| field.data_type());
         let dictionaries = types()
             .enumerate()
             .filter(|(_, data_type)| !column::dictionary_types(data_type).is_empty())
             .map(|(index, _)| (index, Vec::new()))
             .collect();
-        Self { joinable: types().all(joinable), dictionaries, open: None, loose_pieces: 0 }
+        Self {
+            joinable: types().all(joinable),
+            dictionaries,
+            open: None,
+            open_weight: 0,
+            max_weight: tuning.group_bytes,
+            loose_pieces: 0,
+        }
     }
 
-    /// Adds one of the [`slices`] of a batch, and returns the group that this closes, if any.
-    pub fn push(&mut self, slice: RecordBatch, bytes: usize) -> Result<Option<PlainGroup>> {
-        let (_, arrays, rows) = slice.into_parts();
+    /// Adds a slice, and returns the group that this closes, if any.
+    pub fn push(&mut self, slice: Slice) -> Result<Option<PlainGroup>> {
+        let Slice { batch, bytes, weight } = slice;
+        let (_, arrays, rows) = batch.into_parts();
         let changed = self.changed_dictionaries(&arrays);
         if let Some(open) = &mut self.open
             && self.joinable
             && changed.is_empty()
-            && open.bytes + bytes <= GROUP_BYTES
+            && self.open_weight + weight <= self.max_weight
         {
             open.rows += rows as u64;
             open.bytes += bytes;
+            self.open_weight += weight;
             self.loose_pieces = (self.loose_pieces + 1) % MAX_LOOSE_PIECES;
             for (column, array) in open.columns.iter_mut().zip(arrays) {
                 column.pieces.push(array);
@@ -109,7 +131,7 @@ impl Grouper {
             group.bytes += dictionaries.iter().map(measure).sum::<usize>();
             group.columns[index].dictionaries = Some(dictionaries);
         }
-        self.loose_pieces = 0;
+        (self.open_weight, self.loose_pieces) = (weight, 0);
         Ok(self.open.replace(group))
     }
 

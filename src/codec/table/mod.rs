@@ -12,12 +12,36 @@ mod scan;
 
 pub use decoder::{ColumnUsage, TableDecoder};
 pub use encoder::TableEncoder;
-pub use groups::slices;
 
-/// About how large a row group is before encoding.
-const GROUP_BYTES: usize = 8 << 20;
+/// About the most that a row group has of one column, before encoding. A chunk is one thread's
+/// work, so this spreads even a table of one column over several cores.
+const CHUNK_BYTES: usize = 4 << 20;
 
-/// Groups are encoded and decoded several at a time, so that a table of one column uses several
-/// cores too. A wave ends once it has this many plain bytes, or this many groups.
-const WAVE_BYTES: u64 = 24 << 20;
+/// Groups are encoded and decoded several at a time, in waves of at most this many.
 const WAVE_GROUPS: usize = 64;
+
+/// The most plain bytes that are decoded in a wave, unless one group has more.
+const READ_WAVE_BYTES: u64 = 48 << 20;
+
+/// What a writer trades between size, time and memory.
+#[derive(Clone, Copy)]
+pub struct Tuning {
+    /// About the most that a row group has of all the columns, before encoding.
+    group_bytes: usize,
+    compact: bool,
+}
+
+impl Tuning {
+    /// For the daemon and its clients, which have little memory to work in.
+    const BLOCK: Self = Self { group_bytes: 8 << 20, compact: false };
+
+    /// Larger groups give a wide table enough rows in each chunk.
+    pub fn checkpoint(compact: bool) -> Self {
+        Self { group_bytes: 24 << 20, compact }
+    }
+
+    /// The most plain bytes that are encoded in a wave, unless one group has more.
+    fn wave_bytes(self) -> usize {
+        2 * self.group_bytes
+    }
+}

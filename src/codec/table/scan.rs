@@ -8,25 +8,31 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, SchemaRef};
 
 use super::{
-    WAVE_BYTES, WAVE_GROUPS, column,
+    READ_WAVE_BYTES, WAVE_GROUPS, column,
     decoder::Table,
-    index::{Column, total},
+    index::{Chunk, Column, total},
 };
 use crate::{
-    codec::work,
+    codec::{
+        encodings::Input,
+        memory::{ALIGNMENT_BYTES, Block},
+        schema, work,
+    },
     types::{Context, Error, Result},
 };
 
 pub struct Scan {
     table: Arc<Table>,
     schema: SchemaRef,
+    /// The stored column behind each column of `schema`.
+    projection: Vec<usize>,
     /// The columns to read, in stored order and once each.
     wanted: Vec<usize>,
-    /// For each column of `schema`, its place in `wanted`.
-    places: Vec<usize>,
-    /// For each of `wanted`, the dictionaries that hold at `next_group`.
+    /// For each column of `schema`, the dictionaries that hold at `next_group`.
     dictionaries: Vec<Arc<[ArrayData]>>,
     next_group: usize,
+    /// The cells of the next wave, which were read while the last was decoded.
+    fetched: Option<Result<Vec<Buffer>>>,
     ready: VecDeque<RecordBatch>,
 }
 
@@ -43,9 +49,16 @@ impl Scan {
         let mut wanted = projection.to_vec();
         wanted.sort_unstable();
         wanted.dedup();
-        let places = projection.iter().map(|c| wanted.partition_point(|w| w < c)).collect();
-        let dictionaries = vec![Arc::default(); wanted.len()];
-        Self { table, schema, wanted, places, dictionaries, next_group: 0, ready: VecDeque::new() }
+        Self {
+            table,
+            schema,
+            projection: projection.to_vec(),
+            wanted,
+            dictionaries: vec![Arc::default(); projection.len()],
+            next_group: 0,
+            fetched: None,
+            ready: VecDeque::new(),
+        }
     }
 
     pub fn next_batch(&mut self) -> Result<Option<RecordBatch>> {
@@ -55,44 +68,68 @@ impl Scan {
         Ok(self.ready.pop_front())
     }
 
-    /// The next groups to decode, and the plain size of what is wanted of them.
-    fn next_wave(&self) -> (Range<usize>, u64) {
-        let (mut end, mut bytes) = (self.next_group, 0u64);
-        for group in self.table.container.index.groups[end..].iter().take(WAVE_GROUPS) {
-            let sizes = self.wanted.iter().map(|&column| group.columns[column].plain_bytes());
-            (end, bytes) = (end + 1, bytes.saturating_add(total(sizes)));
-            if bytes >= WAVE_BYTES {
+    /// The groups of the wave that begins at `start`, and the plain size of what is wanted.
+    fn wave(&self, start: usize) -> (Range<usize>, u64) {
+        let (mut end, mut bytes) = (start, 0u64);
+        for group in self.table.container.index.groups[start..].iter().take(WAVE_GROUPS) {
+            let sizes = self.projection.iter().map(|&column| group.columns[column].plain_bytes());
+            let with_group = bytes.saturating_add(total(sizes));
+            if with_group > READ_WAVE_BYTES && end > start {
                 break;
             }
+            (end, bytes) = (end + 1, with_group);
         }
-        (self.next_group..end, bytes)
+        (start..end, bytes)
     }
 
     fn decode_wave(&mut self) -> Result<()> {
-        let (groups, bytes) = self.next_wave();
+        let (groups, bytes) = self.wave(self.next_group);
+        let (next_groups, _) = self.wave(groups.end);
         self.next_group = groups.end;
         let table = &*self.table;
         let cells = table.cells(groups.clone(), &self.wanted);
-        let stored = table.fetch(&cells)?;
+        let stored = self.fetched.take().unwrap_or_else(|| table.fetch(&cells))?;
 
-        let changes = cells.iter().zip(&stored).filter(|(c, _)| c.entry.dictionaries.is_some());
-        let decode = |(cell, stored): (_, &Buffer)| table.decode_dictionaries(cell, stored);
+        // A column that is asked for twice is decoded twice, so that no two share memory.
+        let places = self.projection.iter().map(|c| self.wanted.partition_point(|w| w < c));
+        let chosen: Vec<_> = (0..groups.len())
+            .flat_map(|number| places.clone().map(move |place| (number, place)))
+            .map(|(number, place)| number * self.wanted.len() + place)
+            .map(|at| (&cells[at], &stored[at]))
+            .collect();
+
+        let changes =
+            chosen.iter().filter_map(|&(c, bytes)| Some((c, c.entry.dictionaries?, bytes)));
+        let decode =
+            |(cell, chunk, stored): (_, _, &Buffer)| table.decode_dictionaries(cell, chunk, stored);
         let mut changes = work::map(changes.collect(), bytes, decode)?.into_iter();
-        let mut jobs = Vec::with_capacity(cells.len());
-        for (place, (cell, stored)) in (0..self.wanted.len()).cycle().zip(cells.iter().zip(stored))
+        let rooms: Vec<_> =
+            chosen.iter().map(|(cell, _)| table.room(cell, cell.entry.values)).collect();
+        let mut memory = Block::new(
+            total(rooms.iter().map(|&room| room as u64)).min(READ_WAVE_BYTES * 2) as usize,
+        )?;
+        let mut jobs = Vec::with_capacity(chosen.len());
+        for (place, (&(cell, stored), room)) in
+            (0..self.projection.len()).cycle().zip(chosen.iter().zip(rooms))
         {
             if let Some(changed) = cell.entry.dictionaries.and_then(|_| changes.next()) {
                 self.dictionaries[place] = changed.into();
             }
-            jobs.push((cell, stored, self.dictionaries[place].clone()));
+            jobs.push((cell, stored, self.dictionaries[place].clone(), memory.take(room)?));
         }
-        let arrays = work::map(jobs, bytes, |(cell, stored, dictionaries)| {
-            table.decode_values(cell, &stored, &dictionaries)
-        })?;
+        let (arrays, fetched) = work::map_beside(
+            jobs,
+            bytes,
+            |(cell, stored, dictionaries, memory)| {
+                table.decode_values(cell, stored, &dictionaries, memory)
+            },
+            || table.fetch(&table.cells(next_groups, &self.wanted)),
+        );
+        self.fetched = Some(fetched);
 
-        for (number, group) in groups.enumerate() {
-            let arrays = &arrays[number * self.wanted.len()..];
-            let columns = self.places.iter().map(|&place| arrays[place].clone()).collect();
+        let mut arrays = arrays?.into_iter();
+        for group in groups {
+            let columns = arrays.by_ref().take(self.projection.len()).collect();
             let rows = table.container.index.groups[group].rows as usize;
             let options = RecordBatchOptions::new().with_row_count(Some(rows));
             let batch = RecordBatch::try_new_with_options(self.schema.clone(), columns, &options)
@@ -134,11 +171,25 @@ impl Table {
         Ok(stored)
     }
 
-    fn decode_dictionaries(&self, cell: &Cell, stored: &[u8]) -> Result<Vec<ArrayData>> {
-        let (stored, _) = cell.split(stored);
-        (cell.entry.dictionaries.iter())
-            .try_for_each(|chunk| chunk.extent.check(stored))
-            .and_then(|()| column::decode_dictionaries(stored, self.data_type(cell)))
+    /// How much memory to set aside for a chunk. A larger one takes more as its lengths are
+    /// checked.
+    fn room(&self, cell: &Cell, chunk: Chunk) -> usize {
+        // An array has up to three buffers, and each is padded.
+        let padding = arrays_in(self.data_type(cell)) * 3 * ALIGNMENT_BYTES;
+        let plain_bytes = if chunk.plain_bytes > READ_WAVE_BYTES { 0 } else { chunk.plain_bytes };
+        (plain_bytes as usize + padding).next_multiple_of(ALIGNMENT_BYTES)
+    }
+
+    fn decode_dictionaries(
+        &self,
+        cell: &Cell,
+        chunk: Chunk,
+        stored: &[u8],
+    ) -> Result<Vec<ArrayData>> {
+        // Dictionaries outlive their wave, so they must not keep its memory.
+        let memory = Block::new(self.room(cell, chunk))?;
+        open(chunk, cell.split(stored).0, memory)
+            .and_then(|input| column::decode_dictionaries(input, self.data_type(cell)))
             .context(|| format!("the dictionary of {}", self.describe(cell)))
     }
 
@@ -147,10 +198,10 @@ impl Table {
         cell: &Cell,
         stored: &[u8],
         dictionaries: &[ArrayData],
+        memory: Block,
     ) -> Result<ArrayRef> {
-        let (_, stored) = cell.split(stored);
-        (cell.entry.values.extent.check(stored))
-            .and_then(|()| column::decode_values(stored, self.data_type(cell), dictionaries))
+        open(cell.entry.values, cell.split(stored).1, memory)
+            .and_then(|input| column::decode_values(input, self.data_type(cell), dictionaries))
             .context(|| self.describe(cell))
     }
 
@@ -161,6 +212,15 @@ impl Table {
     fn describe(&self, cell: &Cell) -> String {
         format!("column {:?}, chunk {}", self.schema.field(cell.column).name(), cell.group)
     }
+}
+
+fn open(chunk: Chunk, stored: &[u8], memory: Block) -> Result<Input<'_>> {
+    chunk.extent.check(stored)?;
+    Ok(Input::new(stored, chunk.plain_bytes as usize, memory))
+}
+
+fn arrays_in(data_type: &DataType) -> usize {
+    1 + schema::children(data_type).iter().map(|child| arrays_in(child.data_type())).sum::<usize>()
 }
 
 impl Cell<'_> {
