@@ -1,15 +1,15 @@
 //! Memory to decode into. Faulting in small pages costs more than decoding does, so the buffers
-//! of a wave are cut from one mapping of huge pages.
+//! of a wave are cut from one mapping of huge pages, and mappings are used again.
 
 use std::{
     ops::{Deref, DerefMut},
     ptr::NonNull,
     slice,
-    sync::Arc,
+    sync::{Arc, Mutex},
 };
 
 use arrow_buffer::{Buffer, MutableBuffer, alloc::Allocation};
-use memmap2::{Advice, MmapMut};
+use memmap2::{Advice, MmapMut, UncheckedAdvice};
 
 use crate::{
     shm::FRAME_BYTES,
@@ -23,6 +23,48 @@ const HUGE_PAGE_BYTES: usize = FRAME_BYTES as usize;
 
 /// Clearing a huge page takes about as long as faulting in this much of small ones.
 const MIN_HUGE_BYTES: usize = 256 << 10;
+
+/// The most that is kept of mappings that are not in use.
+const MAX_SPARE_BYTES: usize = 256 << 20;
+
+/// Never waited for, because a fork could leave the lock held.
+static SPARE: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
+
+/// A mapping that becomes spare when it is dropped.
+struct Lease(Option<MmapMut>);
+
+impl Lease {
+    fn new(len: usize) -> Option<Self> {
+        if let Ok(mut spare) = SPARE.try_lock() {
+            let fits = |mapping: &MmapMut| (len..=len + len / 4).contains(&mapping.len());
+            if let Some(place) = spare.iter().rposition(fits) {
+                return Some(Self(Some(spare.remove(place))));
+            }
+            // As much is given up as is taken, so that spare mappings never raise the peak.
+            let mut freed = 0;
+            while freed < len && !spare.is_empty() {
+                freed += spare.remove(0).len();
+            }
+        }
+        let mapping = MmapMut::map_anon(len).ok()?;
+        // Without huge pages everything still works, only slower.
+        drop(mapping.advise(Advice::HugePage));
+        Some(Self(Some(mapping)))
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        let (Some(mapping), Ok(mut spare)) = (self.0.take(), SPARE.try_lock()) else { return };
+        let spare_bytes: usize = spare.iter().map(|mapping| mapping.len()).sum();
+        // SAFETY: this lets the kernel take back the pages until they are next written. Nothing
+        // refers to them, and a block's bytes are written before they are used.
+        let lend = || unsafe { mapping.unchecked_advise(UncheckedAdvice::Free) };
+        if spare_bytes + mapping.len() <= MAX_SPARE_BYTES && lend().is_ok() {
+            spare.push(mapping);
+        }
+    }
+}
 
 /// Aligned bytes that nothing else refers to. Those that have not been written hold anything.
 pub struct Block {
@@ -47,12 +89,14 @@ impl Block {
 
     fn mapped(len: usize) -> Option<Self> {
         // Room to start and to end on a huge page. What is never touched costs nothing.
-        let mut mapping = MmapMut::map_anon(len.checked_add(2 * HUGE_PAGE_BYTES)?).ok()?;
-        // Without huge pages everything still works, only slower.
-        drop(mapping.advise(Advice::HugePage));
+        let pages = len.div_ceil(HUGE_PAGE_BYTES) + 1;
+        let padded =
+            pages.checked_mul(HUGE_PAGE_BYTES).filter(|&len| len <= isize::MAX as usize)?;
+        let mut lease = Lease::new(padded)?;
+        let mapping = lease.0.as_mut()?;
         let skipped = mapping.as_ptr().align_offset(HUGE_PAGE_BYTES);
         let start = NonNull::from(&mut mapping[skipped..]).cast();
-        Some(Self { start, len, owner: Arc::new(mapping) })
+        Some(Self { start, len, owner: Arc::new(lease) })
     }
 
     /// Cuts off the first `len` bytes, if there is room for them and their padding.

@@ -16,6 +16,8 @@ pub enum Content {
     Text,
     /// Unevenly frequent, but seldom repeating.
     Symbols,
+    /// Of interest only if they have long repeats.
+    Repeats,
 }
 
 /// Among a few symbols short repeats are chance, and cost both time and space. This skips most
@@ -26,6 +28,7 @@ const SKIMMING: &[CParameter] = &[
     CParameter::TargetLength(64),
     CParameter::LiteralCompressionMode(ParamSwitch::Enable),
 ];
+const REPEATS_ONLY: &[CParameter] = SKIMMING.split_last().unwrap().1;
 const FAST: &[CParameter] = &[CParameter::CompressionLevel(2)];
 const THOROUGH: &[CParameter] = &[CParameter::CompressionLevel(4)];
 
@@ -40,11 +43,12 @@ pub fn write(bytes: &[u8], content: Content, out: &mut Output) -> Result<()> {
     if bytes.len() >= MIN_COMPRESSED_BYTES {
         let parameters = match content {
             Content::Symbols => SKIMMING,
+            Content::Repeats => REPEATS_ONLY,
             Content::Text if out.compact => THOROUGH,
             Content::Text => FAST,
         };
         compress(bytes, parameters, out)?;
-        let shrank = out.bytes_since(mark) < bytes.len() - bytes.len() / 8;
+        let shrank = out.bytes_since(mark) < bytes.len() - bytes.len() / 6;
         if out.compact && shrank && matches!(content, Content::Symbols) {
             out.improve(mark, |other| compress(bytes, FAST, other).map(|()| true))?;
         }

@@ -1,27 +1,77 @@
 //! What the dictionaries of integers, strings and tokens have in common.
 
-use std::{cmp::Reverse, hash::Hash};
-
-use hashbrown::HashMap;
+use std::{
+    hash::{BuildHasher, RandomState},
+    sync::LazyLock,
+};
 
 /// Up to this many codes fit in one plane, where their order does not matter.
 const ONE_PLANE_CODES: usize = 256;
 
 const MAX_SAMPLED: usize = 1024;
 
-/// Gives each new key the next code.
-pub struct Coder<K>(HashMap<K, u32>);
+/// Random, so that no table can be made of values that collide.
+static SEEDS: LazyLock<[u64; 2]> = LazyLock::new(|| [0, 1].map(|n| RandomState::new().hash_one(n)));
 
-impl<K: Hash + Eq> Coder<K> {
+/// A hash of `key`, whose low bits are as good as its high ones.
+#[inline(always)]
+fn mix(key: u128, seeds: [u64; 2]) -> u64 {
+    let fold = |a: u64, b: u64| {
+        let product = u128::from(a) * u128::from(b);
+        product as u64 ^ (product >> 64) as u64
+    };
+    fold(fold(key as u64 ^ seeds[0], (key >> 64) as u64 ^ seeds[1]), 0x9e37_79b9_7f4a_7c15)
+}
+
+/// Gives each new key the next code. It is a hash table kept so empty that the first probe is
+/// nearly always the last.
+pub struct Coder<K> {
+    /// The key of each code.
+    pub keys: Vec<K>,
+    slots: Vec<u32>,
+    seeds: [u64; 2],
+}
+
+impl<K: Copy + Eq + Into<u128>> Coder<K> {
+    const VACANT: u32 = u32::MAX;
+    const SLOTS_PER_KEY: usize = 4;
+
     pub fn with_capacity(keys: usize) -> Self {
-        Self(HashMap::with_capacity(keys))
+        let slots = (keys * Self::SLOTS_PER_KEY).max(2048).next_power_of_two();
+        Self { keys: Vec::with_capacity(keys), slots: vec![Self::VACANT; slots], seeds: *SEEDS }
     }
 
-    /// A new key's code is the number of keys before it.
     #[inline(always)]
     pub fn code(&mut self, key: K) -> u32 {
-        let next = self.0.len() as u32;
-        *self.0.entry(key).or_insert(next)
+        self.find(key).unwrap_or_else(|vacant| self.insert(key, vacant))
+    }
+
+    /// The key's code, or else the slot for it.
+    #[inline(always)]
+    fn find(&self, key: K) -> Result<u32, usize> {
+        let mut slot = mix(key.into(), self.seeds) as usize;
+        loop {
+            slot &= self.slots.len() - 1;
+            let code = self.slots[slot];
+            match self.keys.get(code as usize) {
+                Some(&known) if known == key => return Ok(code),
+                Some(_) => slot += 1,
+                None => return Err(slot),
+            }
+        }
+    }
+
+    #[cold]
+    fn insert(&mut self, key: K, slot: usize) -> u32 {
+        let code = self.keys.len() as u32;
+        self.slots[slot] = code;
+        self.keys.push(key);
+        if self.keys.len() * Self::SLOTS_PER_KEY > self.slots.len() {
+            let mut larger = Self::with_capacity(3 * self.keys.len());
+            self.keys.iter().for_each(|&key| _ = larger.code(key));
+            *self = larger;
+        }
+        code
     }
 }
 
@@ -62,7 +112,7 @@ impl Forecast {
 }
 
 /// What a symbol that comes `count` times in `total` adds to the entropy.
-pub fn information(count: usize, total: usize) -> f32 {
+fn information(count: usize, total: usize) -> f32 {
     let share = count as f32 / total as f32;
     -share * share.log2()
 }
@@ -78,7 +128,9 @@ pub fn favour_frequent(order: &mut [u32], count: impl Fn(u32) -> u32) {
     let frequent = order.iter().map(|&code| u64::from(count(code))).filter(|&count| count > often);
     if frequent.sum::<u64>() > total / 4 {
         // Coarse classes keep most of the earlier order, which makes the entries cheaper.
-        order.sort_by_cached_key(|&code| Reverse(count(code).ilog2()));
+        let mut classes = vec![Vec::new(); u32::BITS as usize];
+        order.iter().for_each(|&code| classes[count(code).leading_zeros() as usize].push(code));
+        order.copy_from_slice(&classes.concat());
     }
 }
 

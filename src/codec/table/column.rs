@@ -45,8 +45,8 @@ pub fn dictionary_types(data_type: &DataType) -> Vec<&DataType> {
 }
 
 /// The chunk for an array, which leaves out its dictionaries.
-pub fn encode_values(array: &dyn Array, compact: bool) -> Result<(Chunk, Vec<u8>)> {
-    let mut writer = ChunkWriter::new(Placement::Apart, compact);
+pub fn encode_values(array: &dyn Array, out: Output) -> Result<(Chunk, Vec<u8>)> {
+    let mut writer = ChunkWriter { out, placement: Placement::Apart };
     // Trimming views would copy their text, and so does encoding them.
     let is_views = matches!(array.data_type(), DataType::Utf8View | DataType::BinaryView);
     let keeps_buffers = is_views && !encodings::stores_buffers_of(&array.to_data());
@@ -55,8 +55,8 @@ pub fn encode_values(array: &dyn Array, compact: bool) -> Result<(Chunk, Vec<u8>
 }
 
 /// The chunk for what [`dictionaries`] returned.
-pub fn encode_dictionaries(dictionaries: &[ArrayData], compact: bool) -> Result<(Chunk, Vec<u8>)> {
-    let mut writer = ChunkWriter::new(Placement::Inline, compact);
+pub fn encode_dictionaries(dictionaries: &[ArrayData], out: Output) -> Result<(Chunk, Vec<u8>)> {
+    let mut writer = ChunkWriter { out, placement: Placement::Inline };
     dictionaries.iter().try_for_each(|values| writer.dictionary(values))?;
     Ok(writer.finish())
 }
@@ -111,10 +111,6 @@ struct ChunkWriter {
 }
 
 impl ChunkWriter {
-    fn new(placement: Placement, compact: bool) -> Self {
-        Self { out: Output { compact, ..Output::default() }, placement }
-    }
-
     fn finish(self) -> (Chunk, Vec<u8>) {
         let Output { bytes, encodings, plain_bytes, .. } = self.out;
         (Chunk { extent: Extent::of(&bytes), plain_bytes: plain_bytes as u64, encodings }, bytes)

@@ -1,4 +1,4 @@
-use std::{io::Write, mem};
+use std::{io::Write, iter, mem};
 
 use arrow_array::RecordBatch;
 use arrow_schema::SchemaRef;
@@ -11,6 +11,7 @@ use super::{
 use crate::{
     codec::{
         container::{Content, Owner, Summary, Writer},
+        encodings::Output,
         schema, work,
     },
     types::Result,
@@ -28,7 +29,9 @@ pub struct TableEncoder<W: Write> {
     tuning: Tuning,
     wave: Vec<PlainGroup>,
     /// The chunks of the wave before, which are written while the next is encoded.
-    unwritten: Vec<Vec<u8>>,
+    unwritten: Vec<[Vec<u8>; 2]>,
+    /// Those of the wave before that, whose memory is already faulted in.
+    written: Vec<[Vec<u8>; 2]>,
     /// Stored only if the table has no rows, for the sake of its dictionaries.
     empty_slice: Option<Slice>,
     has_rows: bool,
@@ -50,6 +53,7 @@ impl<W: Write> TableEncoder<W> {
             tuning,
             wave: Vec::new(),
             unwritten: Vec::new(),
+            written: Vec::new(),
             empty_slice: None,
             has_rows: false,
         })
@@ -85,7 +89,7 @@ impl<W: Write> TableEncoder<W> {
             self.add_group(last)?;
         }
         self.encode_wave()?;
-        self.unwritten.iter().try_for_each(|chunk| self.writer.append(chunk))?;
+        self.unwritten.iter().flatten().try_for_each(|chunk| self.writer.append(chunk))?;
         let (out, stored_bytes) = self.writer.finish(Content::Table, owner, &self.index)?;
         let (rows, plain_bytes) = (self.index.rows(), self.index.plain_bytes());
         Ok((out, Summary { rows, plain_bytes, stored_bytes }))
@@ -111,18 +115,21 @@ impl<W: Write> TableEncoder<W> {
     fn encode_wave(&mut self) -> Result<()> {
         let (bytes, compact) = (self.wave_bytes() as u64, self.tuning.compact);
         let wave = mem::take(&mut self.wave);
-        let jobs = wave.iter().flat_map(|group| &group.columns).collect();
+        let spare =
+            mem::take(&mut self.written).into_iter().chain(iter::repeat_with(Default::default));
+        let jobs = wave.iter().flat_map(|group| &group.columns).zip(spare).collect();
         let (encoded, written) = work::map_beside(
             jobs,
             bytes,
-            |column| encode(column, compact),
-            || self.unwritten.drain(..).try_for_each(|chunk| self.writer.append(&chunk)),
+            |(column, spare)| encode(column, spare, compact),
+            || self.unwritten.iter().flatten().try_for_each(|chunk| self.writer.append(chunk)),
         );
+        self.written = mem::take(&mut self.unwritten);
         let mut encoded = written.and(encoded)?.into_iter();
         for group in &wave {
             let mut columns = Vec::with_capacity(group.columns.len());
             for (column, stored) in encoded.by_ref().take(group.columns.len()) {
-                self.unwritten.extend(stored);
+                self.unwritten.push(stored);
                 columns.push(column);
             }
             self.index.groups.push(Group { rows: group.rows, columns });
@@ -132,10 +139,20 @@ impl<W: Write> TableEncoder<W> {
 }
 
 /// A column's entry in the index, and the bytes of its two chunks.
-fn encode(plain: &PlainColumn, compact: bool) -> Result<(Column, [Vec<u8>; 2])> {
+fn encode(
+    plain: &PlainColumn,
+    [_, mut bytes]: [Vec<u8>; 2],
+    compact: bool,
+) -> Result<(Column, [Vec<u8>; 2])> {
+    // One chunk that was far larger than the others must not keep its memory.
+    bytes.shrink_to(4 * bytes.len());
+    bytes.clear();
+    let output = |bytes| Output { bytes, compact, ..Output::default() };
     let dictionaries = plain.dictionaries.as_deref();
-    let dictionaries = dictionaries.map(|values| column::encode_dictionaries(values, compact));
+    let dictionaries =
+        dictionaries.map(|values| column::encode_dictionaries(values, output(Vec::new())));
     let (dictionaries, dictionary_bytes) = dictionaries.transpose()?.unzip();
-    let (values, value_bytes) = column::encode_values(&groups::join(&plain.pieces)?, compact)?;
+    let (values, value_bytes) =
+        column::encode_values(&groups::join(&plain.pieces)?, output(bytes))?;
     Ok((Column { dictionaries, values }, [dictionary_bytes.unwrap_or_default(), value_bytes]))
 }

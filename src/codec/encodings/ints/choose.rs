@@ -1,7 +1,9 @@
 //! Picks the encoding of a page. Nothing here is part of the format.
 
 use super::{
-    Bounds, Float, decimal, delta, dictionary, estimate::Sample, packed, planes, runs, scaled,
+    Bounds, Float, decimal, delta, dictionary,
+    estimate::{Sample, with_toll},
+    packed, planes, runs, scaled,
 };
 use crate::{
     codec::encodings::{
@@ -99,7 +101,7 @@ pub fn write(values: &[i64], plan: Plan, out: &mut Output) -> Result<()> {
         return Ok(());
     }
     let bounds = blocks.iter().copied().fold(Bounds::EMPTY, Bounds::union);
-    let sample = Sample::of(values);
+    let sample = Sample::of(values, out.compact);
     if plan.allows(Scaled)
         && plan.float.is_none()
         && scaled::write(values, bounds.min, &sample, plan, out)?
@@ -143,7 +145,7 @@ impl Page<'_> {
         }
         // Planes already give one byte its entropy.
         if plan.allows(Dictionary) && self.bounds.bits() > 8 {
-            candidates.push((dictionary::estimate(values, direct), Candidate::Dictionary));
+            candidates.push((dictionary::estimate(values, direct, compact), Candidate::Dictionary));
         }
         if let Some(float) = plan.float.filter(|_| plan.allows(Decimal))
             && let Some((bits, fit)) = decimal::estimate(sample, float)
@@ -177,19 +179,22 @@ impl Page<'_> {
         Ok(true)
     }
 
-    /// Planes are tried in earnest, because no sample shows a stretch that comes twice.
     fn write_direct(&self, sample: &Sample, out: &mut Output) -> Result<()> {
-        let mark = out.mark();
-        let packed_bytes = packed::size(self.values.len(), &self.blocks);
-        // Subtracting from a float would smear its exponent over two planes.
-        let base = if self.plan.float.is_some() { 0 } else { sample.base(self.bounds) };
-        planes::write(self.values, base, self.bounds, out)?;
-        // Packed values are several times as fast to read.
-        let margin = if out.compact { 0 } else { packed_bytes / 8 };
-        if out.bytes_since(mark) + margin >= packed_bytes {
+        let (mark, len) = (out.mark(), self.values.len() as f32);
+        let packed_bits = 8.0 * packed::size(self.values.len(), &self.blocks) as f32 / len;
+        if out.compact
+            || sample.plane_bits() < packed_bits
+            || planes::repeat(self.values, packed_bits, out)?
+        {
+            // Subtracting from a float would smear its exponent over two planes.
+            let base = if self.plan.float.is_some() { 0 } else { sample.base(self.bounds) };
+            planes::write(self.values, base, self.bounds, out)?;
+            if with_toll(8.0 * out.bytes_since(mark) as f32 / len, out.compact) < packed_bits {
+                return Ok(());
+            }
             out.rewind(mark);
-            packed::write(self.values, &self.blocks, out);
         }
+        packed::write(self.values, &self.blocks, out);
         Ok(())
     }
 }

@@ -1,6 +1,6 @@
 //! The distinct values, and for each value its place among them.
 
-use super::{Bounds, Plan};
+use super::{Bounds, Plan, estimate::with_toll};
 use crate::{
     codec::encodings::{
         Encoding::{self, Decimal, Delta, Runs, Scaled},
@@ -13,11 +13,12 @@ use crate::{
 };
 
 /// The bits for each value, given those that it takes without a dictionary.
-pub fn estimate(values: &[i64], direct_bits: f32) -> f32 {
+pub fn estimate(values: &[i64], direct_bits: f32, compact: bool) -> f32 {
     let Forecast { entries, code_bits } = Forecast::of(values.len(), |n| values[n]);
     if entries > values.len() / 2 {
         return f32::INFINITY;
     }
+    let code_bits = with_toll(code_bits, compact).min((entries as f32).log2().ceil());
     code_bits + direct_bits * entries as f32 / values.len() as f32
 }
 
@@ -35,7 +36,7 @@ pub fn write(values: &[i64], bounds: Bounds, plan: Plan, out: &mut Output) -> Re
     } else {
         let mut coder = Coder::with_capacity(values.len() / 16);
         for (code, &value) in codes.iter_mut().zip(values) {
-            *code = coder.code(value).into();
+            *code = coder.code(value as u64).into();
             match seen.get_mut(*code as usize) {
                 Some((_, count)) => *count += 1,
                 None if *code as usize > values.len() / 2 => return Ok(false),

@@ -14,18 +14,25 @@ static WEIGHTS: LazyLock<Vec<f32>> = LazyLock::new(|| {
     counts.map(|count| count as f32 * (count.max(1) as f32).log2()).collect()
 });
 
+/// What `bits` of entropy-coded output are worth. They are several times as slow to read as packed
+/// ones, which only the compact setting ignores.
+pub fn with_toll(bits: f32, compact: bool) -> f32 {
+    if compact { bits } else { bits + (bits / 4.0).min(1.5) }
+}
+
 /// Stretches from all over a page, one after another.
 pub struct Sample {
     pub values: Vec<i64>,
     stretch: usize,
+    compact: bool,
 }
 
 impl Sample {
-    pub fn of(page: &[i64]) -> Self {
+    pub fn of(page: &[i64], compact: bool) -> Self {
         let stretches = (page.len() / (16 * STRETCH_VALUES)).clamp(3, MAX_STRETCHES);
         let shares = page.chunks(page.len().div_ceil(stretches).max(STRETCH_VALUES));
         let values = shares.flat_map(|share| &share[..share.len().min(STRETCH_VALUES)]);
-        Self { values: values.copied().collect(), stretch: STRETCH_VALUES }
+        Self { values: values.copied().collect(), stretch: STRETCH_VALUES, compact }
     }
 
     pub fn map(&self, change: impl FnMut(i64) -> i64) -> Self {
@@ -37,7 +44,7 @@ impl Sample {
         for stretch in self.values.chunks(self.stretch) {
             values.extend(stretch.windows(2).map(|pair| pair[1].wrapping_sub(pair[0])));
         }
-        Self { values, stretch: self.stretch - 1 }
+        Self { values, stretch: self.stretch - 1, ..*self }
     }
 
     pub fn without_repeats(&self) -> Self {
@@ -59,7 +66,13 @@ impl Sample {
         let len = self.values.len() as f32;
         let stretches = self.values.chunks(self.stretch);
         let packed: usize = stretches.map(|values| Bounds::of(values).bits() * values.len()).sum();
-        let bounds = Bounds::of(&self.values);
+        // A block is longer than a stretch, so its values are further apart.
+        (packed as f32 / len + 0.25).min(self.plane_bits())
+    }
+
+    /// The bits for each value in planes.
+    pub fn plane_bits(&self) -> f32 {
+        let (len, bounds) = (self.values.len() as f32, Bounds::of(&self.values));
         let base = self.base(bounds);
         let planes = (0..bounds.bits()).step_by(8).map(|shift| {
             let mut counts = [0u16; 256];
@@ -67,13 +80,14 @@ impl Sample {
                 counts[usize::from((value.wrapping_sub(base) >> shift) as u8)] += 1;
             }
             let weights = &**WEIGHTS;
-            let weight: f32 = counts.iter().map(|&count| weights[usize::from(count)]).sum();
+            let weight =
+                |counts: &[u16; 8]| counts.iter().map(|&n| weights[usize::from(n)]).sum::<f32>();
+            let weight: f32 = counts.as_chunks().0.iter().map(weight).sum();
             // A small sample looks more even than it is: Miller and Madow's correction.
             let unseen = counts.iter().filter(|&&count| count > 0).count() as f32 / len;
-            (len.log2() - weight / len + unseen).min(8.0)
+            with_toll(len.log2() - weight / len + unseen, self.compact).min(8.0)
         });
-        // A block is longer than a stretch, so its values are further apart.
-        (packed as f32 / len + 0.5).min(planes.sum())
+        planes.sum()
     }
 
     /// What to subtract from values within `bounds` so that the usual ones share their high bytes.

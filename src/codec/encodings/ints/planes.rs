@@ -14,6 +14,21 @@ use crate::{
     types::Result,
 };
 
+/// Whether long stretches of `values`, which pack into `bits` each, come again. No sample would
+/// show that. Nothing is left in `out`.
+pub fn repeat(values: &[i64], bits: f32, out: &mut Output) -> Result<bool> {
+    let mut scratch = Scratch::new(values.len());
+    let plane = &mut bytemuck::cast_slice_mut::<_, u8>(&mut scratch)[..values.len()];
+    vectorized!(for (byte, &value) in plane.iter_mut().zip(values) {
+        *byte = value as u8;
+    });
+    let mark = out.mark();
+    bytes::write(plane, Content::Repeats, out)?;
+    let plane_bits = 8.0 * out.bytes_since(mark) as f32 / values.len() as f32;
+    out.rewind(mark);
+    Ok(plane_bits < 0.8 * bits.min(8.0))
+}
+
 pub fn write(values: &[i64], base: i64, bounds: Bounds, out: &mut Output) -> Result<()> {
     let reach = bounds.min.wrapping_sub(base) as u64;
     let planes = reach.saturating_add(bounds.span()).max(1).ilog2() as usize / 8 + 1;

@@ -5,7 +5,7 @@ use std::{borrow::Cow, hash::BuildHasher, sync::LazyLock};
 use arrow_array::OffsetSizeTrait;
 use arrow_buffer::Buffer;
 use arrow_data::{ByteView, MAX_INLINE_VIEW_LEN};
-use hashbrown::DefaultHashBuilder;
+use foldhash::fast::RandomState;
 
 /// A string up to this long is its own key: its bytes, and last its length.
 pub const MAX_SHORT_BYTES: usize = 15;
@@ -13,10 +13,10 @@ pub const MAX_SHORT_BYTES: usize = 15;
 /// Marks the key of a longer string, which is only a hash.
 pub const LONG: u128 = 0xff << 120;
 
-static HASHER: LazyLock<DefaultHashBuilder> = LazyLock::new(DefaultHashBuilder::default);
+static HASHER: LazyLock<RandomState> = LazyLock::new(RandomState::default);
 
 /// For each length, a mask of that many bytes.
-pub const MASKS: [u128; 16] = {
+pub static MASKS: [u128; 16] = {
     let (mut masks, mut len) = ([0; 16], 0);
     while len < masks.len() {
         masks[len] = (1 << (8 * len)) - 1;
@@ -28,14 +28,17 @@ pub const MASKS: [u128; 16] = {
 /// The first 16 of `bytes`, padded with zeros.
 #[inline(always)]
 pub fn head(bytes: &[u8]) -> u128 {
-    u128::from_le_bytes(bytes.first_chunk().copied().unwrap_or_else(|| padded(bytes)))
+    match bytes.first_chunk() {
+        Some(head) => u128::from_le_bytes(*head),
+        None => padded(bytes),
+    }
 }
 
 #[cold]
-fn padded(bytes: &[u8]) -> [u8; 16] {
+fn padded(bytes: &[u8]) -> u128 {
     let mut padded = [0; 16];
     padded[..bytes.len()].copy_from_slice(bytes);
-    padded
+    u128::from_le_bytes(padded)
 }
 
 /// The key of the first `len` of `bytes`, which are few enough to be short.
@@ -45,7 +48,7 @@ pub fn short_key(bytes: &[u8], len: usize) -> u128 {
 }
 
 #[inline(always)]
-fn key(bytes: &[u8], len: usize) -> u128 {
+fn key((bytes, len): (&[u8], usize)) -> u128 {
     match len {
         ..=MAX_SHORT_BYTES => short_key(bytes, len),
         _ => LONG | u128::from(HASHER.hash_one(&bytes[..len])),
@@ -67,8 +70,7 @@ pub trait Rows {
     /// Equal strings have equal keys. Others may too, but only if both are [`LONG`].
     #[inline(always)]
     fn key(&self, row: usize) -> u128 {
-        let (bytes, len) = self.locate(row);
-        key(bytes, len)
+        key(self.locate(row))
     }
 
     fn text_bytes(&self) -> usize {
@@ -147,6 +149,15 @@ impl Rows for Views<'_> {
             _ => &self.buffers[view.buffer_index as usize][view.offset as usize..],
         };
         (bytes, view.length as usize)
+    }
+
+    #[inline(always)]
+    fn key(&self, row: usize) -> u128 {
+        match self.views[row] {
+            // Arrow pads a string in its view with zeros.
+            view if view as u32 <= MAX_INLINE_VIEW_LEN => view >> 32 | view << 120,
+            _ => key(self.locate(row)),
+        }
     }
 
     fn text_bytes(&self) -> usize {

@@ -27,7 +27,7 @@ const SAMPLE_BYTES: usize = 64 << 10;
 /// A text is given up once it has this many distinct tokens, and one more for every
 /// [`BYTES_PER_ENTRY`] that have been read.
 const FREE_ENTRIES: usize = 4096;
-const BYTES_PER_ENTRY: usize = 32;
+const BYTES_PER_ENTRY: usize = 24;
 
 /// Writes `text`, which is strings of the given `lengths`, as tokens or else as bytes.
 pub fn write(
@@ -92,31 +92,26 @@ fn ends(text: &[u8], lengths: &mut dyn Iterator<Item = usize>) -> Vec<u64> {
 
 /// The code of each token, and the key of each code.
 fn assign_codes(text: &[u8], ends: &[u64]) -> Option<(Vec<u32>, Vec<u128>)> {
-    let mut coder = Coder::with_capacity(FREE_ENTRIES);
-    let (mut codes, mut keys) = (Vec::with_capacity(text.len() / 4), Vec::new());
+    let mut coder = Coder::with_capacity(2 * FREE_ENTRIES);
+    let mut codes = Vec::with_capacity(text.len() / 4);
     let mut start = 0;
     vectorized!({
         for (number, mut bits) in ends.iter().copied().enumerate() {
             while bits != 0 {
                 let end = 64 * number + bits.trailing_zeros() as usize + 1;
                 let len = (end - start).min(MAX_SHORT_BYTES);
-                let key = short_key(&text[start..], len);
-                let code = coder.code(key);
-                if code as usize == keys.len() {
-                    if keys.len() > FREE_ENTRIES + start / BYTES_PER_ENTRY {
-                        return None;
-                    }
-                    keys.push(key);
-                }
-                codes.push(code);
+                codes.push(coder.code(short_key(&text[start..], len)));
                 start += len;
                 // A long word is cut into several tokens.
                 bits &= bits - u64::from(start == end);
             }
+            if coder.keys.len() > FREE_ENTRIES + start / BYTES_PER_ENTRY {
+                return None;
+            }
         }
         Some(())
     })?;
-    Some((codes, keys))
+    Some((codes, coder.keys))
 }
 
 /// Short strings, each as its key.
