@@ -295,7 +295,7 @@ fn damage_is_located_and_spares_the_other_columns() {
     let checkpoint = SMALL_CHECKPOINTS[0](dir.path());
     let part = dir.path().join("part-00001");
     let mut bytes = fs::read(&part).unwrap();
-    bytes[5] ^= 1;
+    bytes[2] ^= 1;
     fs::write(part, bytes).unwrap();
     assert_says(failure(dir.path()), ErrorKind::Corrupt, "part-00001: column \"id\", chunk 0");
     trips().project(&[1]).assert_is(checkpoint.batches(Some(&[1])).unwrap(), "city");
@@ -399,18 +399,29 @@ fn one_large_batch_rolls_into_parts_that_the_report_adds_up() {
     assert_eq!(report["parts"].as_array().unwrap().len(), 2);
     assert_eq!((&report["rows"], &report["stored_bytes"]), (&ROWS.into(), &on_disk.into()));
     let column = &report["columns"][0];
-    assert_eq!((&column["type"], &column["encodings"][0]), (&"Int64".into(), &"zstd".into()));
+    assert_eq!((&column["type"], &column["encodings"][0]), (&"Int64".into(), &"constant".into()));
+    assert_eq!(column["encodings"][1], "delta");
     assert_eq!(column["plain_bytes"], 8 * ROWS);
-    assert!((on_disk - 1000..on_disk).contains(&column["stored_bytes"].as_u64().unwrap()));
+    assert!((1..on_disk).contains(&column["stored_bytes"].as_u64().unwrap()));
 }
 
 #[test]
-fn example_in_the_specification_is_what_is_written() {
+fn examples_in_the_specification_are_what_is_written() {
     let spec = include_str!("../format-spec/checkpoint.md");
-    let dump = spec.rsplit("```").nth(1).unwrap().lines().filter_map(|line| line.split('|').next());
-    let bytes =
-        dump.flat_map(str::split_whitespace).map(|hex| u8::from_str_radix(hex, 16).unwrap());
+    let dump = |number: usize| -> Vec<u8> {
+        let lines = spec.split("```").nth(2 * number + 1).unwrap().lines();
+        let bytes = lines.filter_map(|line| line.split('|').next()).flat_map(str::split_whitespace);
+        bytes.map(|hex| u8::from_str_radix(hex, 16).unwrap()).collect()
+    };
+    let batch = RecordBatch::try_from_iter([
+        ("a", Arc::new(Int32Array::from(vec![Some(7), None, Some(9), Some(12)])) as ArrayRef),
+        ("b", Arc::new(StringArray::from(vec!["ab", "c", "de", "f"]))),
+    ])
+    .unwrap();
+    let packed = Table { schema: batch.schema(), batches: vec![batch] }.packed();
+    assert_eq!(packed[..dump(0).len()], dump(0));
+
     let mut packer = Packer::new(Kind::Text, Vec::new());
     packer.push(Buffer::from(b"hello")).unwrap();
-    assert_eq!(packer.finish().unwrap(), bytes.collect::<Vec<_>>());
+    assert_eq!(packer.finish().unwrap(), dump(1));
 }

@@ -27,6 +27,9 @@ const MIN_HUGE_BYTES: usize = 256 << 10;
 /// The most that is kept of mappings that are not in use.
 const MAX_SPARE_BYTES: usize = 256 << 20;
 
+/// The most that is kept of them while new ones are made.
+const MAX_MISFIT_BYTES: usize = 32 << 20;
+
 /// Never waited for, because a fork could leave the lock held.
 static SPARE: Mutex<Vec<MmapMut>> = Mutex::new(Vec::new());
 
@@ -40,9 +43,9 @@ impl Lease {
             if let Some(place) = spare.iter().rposition(fits) {
                 return Some(Self(Some(spare.remove(place))));
             }
-            // As much is given up as is taken, so that spare mappings never raise the peak.
+            // As much is given up as is taken, so that spare mappings add little to the peak.
             let mut freed = 0;
-            while freed < len && !spare.is_empty() {
+            while freed < len && total_bytes(&spare) > MAX_MISFIT_BYTES {
                 freed += spare.remove(0).len();
             }
         }
@@ -56,14 +59,17 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         let (Some(mapping), Ok(mut spare)) = (self.0.take(), SPARE.try_lock()) else { return };
-        let spare_bytes: usize = spare.iter().map(|mapping| mapping.len()).sum();
         // SAFETY: this lets the kernel take back the pages until they are next written. Nothing
         // refers to them, and a block's bytes are written before they are used.
         let lend = || unsafe { mapping.unchecked_advise(UncheckedAdvice::Free) };
-        if spare_bytes + mapping.len() <= MAX_SPARE_BYTES && lend().is_ok() {
+        if total_bytes(&spare) + mapping.len() <= MAX_SPARE_BYTES && lend().is_ok() {
             spare.push(mapping);
         }
     }
+}
+
+fn total_bytes(mappings: &[MmapMut]) -> usize {
+    mappings.iter().map(|mapping| mapping.len()).sum()
 }
 
 /// Aligned bytes that nothing else refers to. Those that have not been written hold anything.

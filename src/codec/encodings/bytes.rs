@@ -1,24 +1,14 @@
-//! Bytes whose number the reader knows: as they are, or through Zstandard.
+//! Bytes whose number the reader knows: as they are, in a Huffman code, or through Zstandard.
 
 use std::{cell::RefCell, io::Cursor};
 
 use zstd::zstd_safe::{self, CCtx, CParameter, DCtx, ParamSwitch, ResetDirective};
 
-use super::{Encoding, Input, Output, wire::require};
+use super::{Encoding, Input, Output, huffman, wire::require};
 use crate::types::{Error, ErrorKind, Result};
 
 /// Fewer cannot win back a frame's header.
 const MIN_COMPRESSED_BYTES: usize = 48;
-
-/// What the bytes are, which decides how hard to look for repeats.
-#[derive(Clone, Copy)]
-pub enum Content {
-    Text,
-    /// Unevenly frequent, but seldom repeating.
-    Symbols,
-    /// Of interest only if they have long repeats.
-    Repeats,
-}
 
 /// Among a few symbols short repeats are chance, and cost both time and space. This skips most
 /// places, and so leaves Huffman coding and the long repeats.
@@ -38,29 +28,85 @@ thread_local! {
     static DECOMPRESSOR: RefCell<DCtx<'static>> = RefCell::new(DCtx::create());
 }
 
-pub fn write(bytes: &[u8], content: Content, out: &mut Output) -> Result<()> {
-    let mark = out.mark();
-    if bytes.len() >= MIN_COMPRESSED_BYTES {
-        let parameters = match content {
-            Content::Symbols => SKIMMING,
-            Content::Repeats => REPEATS_ONLY,
-            Content::Text if out.compact => THOROUGH,
-            Content::Text => FAST,
-        };
-        compress(bytes, parameters, out)?;
-        let shrank = out.bytes_since(mark) < bytes.len() - bytes.len() / 6;
-        if out.compact && shrank && matches!(content, Content::Symbols) {
-            out.improve(mark, |other| compress(bytes, FAST, other).map(|()| true))?;
-        }
-        // A small saving is not worth decompressing at every read.
-        if shrank || out.compact && out.bytes_since(mark) < bytes.len() {
-            return Ok(());
-        }
-        out.rewind(mark);
+/// For bytes that are likely to have repeats.
+pub fn write_text(bytes: &[u8], out: &mut Output) -> Result<()> {
+    let parameters = if out.compact { THOROUGH } else { FAST };
+    if !compress_below(worthwhile(bytes, out), bytes, parameters, out)? {
+        write_plain(bytes, out);
     }
+    Ok(())
+}
+
+/// For bytes that may be unevenly frequent, but seldom repeat.
+pub fn write_symbols(bytes: &[u8], out: &mut Output) -> Result<()> {
+    let (mark, limit) = (out.mark(), worthwhile(bytes, out));
+    let may_pay = limit > 0 && (out.compact || !looks_even(bytes));
+    let code = may_pay.then(|| huffman::Code::of(bytes)).flatten();
+    let code = code.filter(|code| code.stored_bytes < limit);
+    let to_beat = code.as_ref().map_or(limit, |code| code.stored_bytes - code.stored_bytes / 8);
+    let repeats = size_without_repeats(bytes, out)? < bytes.len() - bytes.len() / 8;
+    if !(repeats && compress_below(to_beat, bytes, SKIMMING, out)?) {
+        match &code {
+            Some(code) => code.write(bytes, out),
+            None => write_plain(bytes, out),
+        }
+    }
+    if out.compact && out.bytes_since(mark) < bytes.len() - bytes.len() / 16 {
+        out.improve(mark, |other| compress_below(limit, bytes, FAST, other))?;
+    }
+    Ok(())
+}
+
+/// About how many of `bytes` are not long repeats of earlier ones. Nothing is left in `out`.
+pub fn size_without_repeats(bytes: &[u8], out: &mut Output) -> Result<usize> {
+    let mark = out.mark();
+    let shrank = compress_below(worthwhile(bytes, out), bytes, REPEATS_ONLY, out)?;
+    let size = if shrank { out.bytes_since(mark) } else { bytes.len() };
+    out.rewind(mark);
+    Ok(size)
+}
+
+/// The size that `bytes` must fall below. A small saving is not worth decoding at every read.
+fn worthwhile(bytes: &[u8], out: &Output) -> usize {
+    match bytes.len() {
+        ..MIN_COMPRESSED_BYTES => 0,
+        len if out.compact => len,
+        len => len - len / 6,
+    }
+}
+
+/// Whether two bytes of a sample are equal so seldom that each has over seven bits of entropy.
+fn looks_even(bytes: &[u8]) -> bool {
+    const SAMPLED: usize = 256;
+    let (mut counts, mut equal_pairs) = ([0; 256], 0);
+    for &byte in bytes.iter().step_by((bytes.len() / SAMPLED) | 1).take(SAMPLED) {
+        equal_pairs += counts[usize::from(byte)];
+        counts[usize::from(byte)] += 1;
+    }
+    bytes.len() >= SAMPLED && equal_pairs < SAMPLED * SAMPLED / 2 / 128
+}
+
+fn write_plain(bytes: &[u8], out: &mut Output) {
     out.encoding(Encoding::Plain);
     out.bytes.extend_from_slice(bytes);
-    Ok(())
+}
+
+/// Writes nothing and returns false unless the frame is shorter than `limit`.
+fn compress_below(
+    limit: usize,
+    bytes: &[u8],
+    parameters: &[CParameter],
+    out: &mut Output,
+) -> Result<bool> {
+    let mark = out.mark();
+    if limit > 0 {
+        compress(bytes, parameters, out)?;
+    }
+    let is_below = out.bytes_since(mark) < limit;
+    if !is_below {
+        out.rewind(mark);
+    }
+    Ok(is_below)
 }
 
 /// Writes a frame, which says itself where it ends.
@@ -82,6 +128,7 @@ fn compress(bytes: &[u8], parameters: &[CParameter], out: &mut Output) -> Result
 pub fn read(encoding: Encoding, input: &mut Input, out: &mut [u8]) -> Result<()> {
     match encoding {
         Encoding::Plain => input.bytes(out.len()).map(|bytes| out.copy_from_slice(bytes)),
+        Encoding::Huffman => huffman::read(input, out),
         Encoding::Zstd => {
             let corrupt = |code| failure(ErrorKind::Corrupt, code);
             // The library would also take a skippable frame, or one of a version before the RFC.

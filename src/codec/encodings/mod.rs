@@ -9,6 +9,7 @@
 mod bytes;
 mod distinct;
 mod fixed;
+mod huffman;
 mod ints;
 mod nulls;
 mod scratch;
@@ -39,9 +40,10 @@ enum Encoding {
     Decimal = 9,
     Tokens = 10,
     Views = 11,
+    Huffman = 12,
 }
 
-const ENCODINGS: [(Encoding, &str); 12] = [
+const ENCODINGS: [(Encoding, &str); 13] = [
     (Encoding::Plain, "plain"),
     (Encoding::Zstd, "zstd"),
     (Encoding::Constant, "constant"),
@@ -54,6 +56,7 @@ const ENCODINGS: [(Encoding, &str); 12] = [
     (Encoding::Decimal, "decimal"),
     (Encoding::Tokens, "tokens"),
     (Encoding::Views, "views"),
+    (Encoding::Huffman, "huffman"),
 ];
 
 impl Encoding {
@@ -107,7 +110,7 @@ pub fn write(shape: Shape, buffers: &[Buffer], out: &mut Output) -> Result<()> {
         (DataType::Boolean, _) => {
             let bits = &buffers[0][..shape.len.div_ceil(8)];
             out.plain_bytes += bits.len();
-            bytes::write(bits, bytes::Content::Symbols, out)
+            bytes::write_symbols(bits, out)
         }
         (_, Some(width)) => fixed::write(shape, width, &buffers[0], out),
         (_, None) => strings::write(shape, buffers, out),

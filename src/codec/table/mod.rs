@@ -3,7 +3,7 @@
 //! A column's dictionaries have a chunk of their own, written only when they change, so a large
 //! dictionary is stored and decoded once however many groups use it.
 
-mod column;
+pub(super) mod column;
 mod decoder;
 mod encoder;
 mod groups;

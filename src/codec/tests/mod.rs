@@ -1,6 +1,8 @@
 //! The codec on its own. `tests/checkpoint.rs` takes every Arrow type through it.
 
 mod bytes;
+mod generate;
+mod generated;
 mod tables;
 
 use std::{

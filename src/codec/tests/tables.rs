@@ -7,17 +7,17 @@ use crate::{
     types::Kind,
 };
 
-fn batch(array: impl Array + 'static) -> RecordBatch {
+pub fn batch(array: impl Array + 'static) -> RecordBatch {
     RecordBatch::try_from_iter([("a", Arc::new(array) as ArrayRef)]).unwrap()
 }
 
-fn pack(batches: &[RecordBatch]) -> Vec<u8> {
+pub fn pack(batches: &[RecordBatch]) -> Vec<u8> {
     let mut encoder = TableEncoder::new(Vec::new(), batches[0].schema()).unwrap();
     batches.iter().for_each(|batch| encoder.write(batch).unwrap());
     encoder.finish().unwrap()
 }
 
-fn unpack(packed: Vec<u8>) -> Vec<RecordBatch> {
+pub fn unpack(packed: Vec<u8>) -> Vec<RecordBatch> {
     let decoder = TableDecoder::open(Arc::new(Buffer::from_vec(packed))).unwrap();
     decoder.batches(None).unwrap().map(Result::unwrap).collect()
 }
@@ -174,9 +174,28 @@ fn projection_reads_only_its_columns() {
     let projection = [900, 5, 6, 5];
     let read = decoder.batches(Some(&projection)).unwrap().next().unwrap().unwrap();
     assert_eq!(read, wide.project(&projection).unwrap());
-    let chunk = decoder.usage()[0].stored_bytes as usize;
-    assert_eq!(source.take_reads(), [2 * chunk, chunk]);
+    let chunk = |column: usize| decoder.usage()[column].stored_bytes as usize;
+    assert_eq!(source.take_reads(), [chunk(5) + chunk(6), chunk(900)]);
     assert_eq!(decoder.batches(Some(&[1000])).err().unwrap().kind(), ErrorKind::Invalid);
+}
+
+#[test]
+fn no_two_decoded_buffers_share_memory() {
+    let zeros = || Arc::new(Int64Array::from_value(0, 100_000)) as ArrayRef;
+    let labels = Arc::new(DictionaryArray::<Int8Type>::from_iter(vec!["same"; 100_000]));
+    let table =
+        RecordBatch::try_from_iter([("a", zeros()), ("b", zeros()), ("c", labels)]).unwrap();
+    let decoder = TableDecoder::open(Arc::new(Buffer::from_vec(pack(&[table])))).unwrap();
+    let read = || decoder.batches(Some(&[0, 1, 0, 2, 2])).unwrap().map(Result::unwrap);
+    let batches: Vec<_> = read().chain(read()).collect();
+    let mut ranges = Vec::new();
+    for column in batches.iter().flat_map(RecordBatch::columns).map(Array::to_data) {
+        let children = column.child_data().iter().flat_map(|child| child.buffers());
+        ranges.extend(column.buffers().iter().chain(children).map(|bytes| bytes.as_ptr_range()));
+    }
+    ranges.sort_by_key(|range| range.start);
+    assert_eq!(ranges.len(), 18);
+    assert!(ranges.windows(2).all(|pair| pair[0].end <= pair[1].start));
 }
 
 #[test]

@@ -5,11 +5,7 @@ use std::array;
 use super::Bounds;
 use crate::{
     codec::encodings::{
-        Encoding, Input, Output,
-        bytes::{self, Content},
-        scratch::Scratch,
-        simd::vectorized,
-        wire::malformed,
+        Encoding, Input, Output, bytes, scratch::Scratch, simd::vectorized, wire::malformed,
     },
     types::Result,
 };
@@ -22,10 +18,7 @@ pub fn repeat(values: &[i64], bits: f32, out: &mut Output) -> Result<bool> {
     vectorized!(for (byte, &value) in plane.iter_mut().zip(values) {
         *byte = value as u8;
     });
-    let mark = out.mark();
-    bytes::write(plane, Content::Repeats, out)?;
-    let plane_bits = 8.0 * out.bytes_since(mark) as f32 / values.len() as f32;
-    out.rewind(mark);
+    let plane_bits = 8.0 * bytes::size_without_repeats(plane, out)? as f32 / values.len() as f32;
     Ok(plane_bits < 0.8 * bits.min(8.0))
 }
 
@@ -49,7 +42,7 @@ pub fn write(values: &[i64], base: i64, bounds: Bounds, out: &mut Output) -> Res
         vectorized!(for (byte, half) in plane.iter_mut().zip(&*halves) {
             *byte = (half >> (shift % 32)) as u8;
         });
-        bytes::write(plane, Content::Symbols, out)?;
+        bytes::write_symbols(plane, out)?;
     }
     Ok(())
 }

@@ -70,7 +70,7 @@ pub fn read_joined(
     let entries = Entries::read(limits, is_utf8, input, list::read_text)?;
     let mut end = 0;
     ints::read_pages(count, input, |first, page| {
-        end = entries.join(page, text, end)?;
+        end = entries.join::<true>(page, text, end)?;
         take(first, page)
     })?;
     require(end == text.len())

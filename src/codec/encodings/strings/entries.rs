@@ -62,9 +62,14 @@ impl Entries {
         Ok(Self { text, keys })
     }
 
-    /// Copies the entry of each code to `text`, from `end` on. Each code is replaced by where its
-    /// entry ends, and the last of those is returned.
-    pub fn join(&self, codes: &mut [i64], text: &mut [u8], mut end: usize) -> Result<usize> {
+    /// Copies the entry of each code to `text`, from `end` on, and returns where the last ends.
+    /// With `KEEP_ENDS`, each code is replaced by where its entry ends.
+    pub fn join<const KEEP_ENDS: bool>(
+        &self,
+        codes: &mut [i64],
+        text: &mut [u8],
+        mut end: usize,
+    ) -> Result<usize> {
         let keys = self.keys.as_chunks::<16>().0;
         for code in codes {
             let key = keys.get(*code as usize).ok_or_else(malformed)?;
@@ -82,7 +87,9 @@ impl Entries {
                     end += entry.len();
                 }
             }
-            *code = end as i64;
+            if KEEP_ENDS {
+                *code = end as i64;
+            }
         }
         Ok(end)
     }

@@ -3,8 +3,7 @@
 use super::{rows::Rows, tokens};
 use crate::{
     codec::encodings::{
-        Encoding, Input, Output,
-        bytes::{self, Content},
+        Encoding, Input, Output, bytes,
         ints::{self, Plan},
         wire::require,
     },
@@ -20,7 +19,7 @@ pub fn write(rows: &impl Rows, out: &mut Output) -> Result<usize> {
 
 /// As [`write()`], but never with tokens.
 pub fn write_untokenized(rows: &impl Rows, out: &mut Output) -> Result<usize> {
-    write_with(rows, out, |text, out| bytes::write(text, Content::Text, out))
+    write_with(rows, out, bytes::write_text)
 }
 
 fn write_with(

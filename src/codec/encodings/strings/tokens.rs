@@ -8,8 +8,7 @@ use super::{
 };
 use crate::{
     codec::encodings::{
-        Encoding, Input, Output,
-        bytes::{self, Content},
+        Encoding, Input, Output, bytes,
         distinct::{self, Coder},
         ints,
         simd::vectorized,
@@ -36,16 +35,15 @@ pub fn write(
     out: &mut Output,
 ) -> Result<()> {
     let mark = out.mark();
-    let write_bytes = |text, out: &mut Output| bytes::write(text, Content::Text, out);
     if !(MIN_TEXT_BYTES..u32::MAX as usize).contains(&text.len()) {
-        return write_bytes(text, out);
+        return bytes::write_text(text, out);
     }
     let Some((codes, keys)) = assign_codes(text, &ends(text, lengths)) else {
-        return write_bytes(text, out);
+        return bytes::write_text(text, out);
     };
     let sample = &text[text.len().saturating_sub(SAMPLE_BYTES) / 2..];
     let sample = &sample[..sample.len().min(SAMPLE_BYTES)];
-    write_bytes(sample, out)?;
+    bytes::write_text(sample, out)?;
     let rival_bytes = out.bytes_since(mark) * text.len() / sample.len();
     out.rewind(mark);
 
@@ -59,7 +57,7 @@ pub fn write(
     // The whole compresses better than a sample does, so a narrow win is checked.
     let margin = if out.compact { rival_bytes / 4 } else { 0 };
     if out.bytes_since(mark) + margin > rival_bytes {
-        out.improve(mark, |other| write_bytes(text, other).map(|()| true))?;
+        out.improve(mark, |other| bytes::write_text(text, other).map(|()| true))?;
     }
     Ok(())
 }
@@ -133,7 +131,7 @@ pub fn read(input: &mut Input, text: &mut [u8]) -> Result<()> {
     let entries = Entries::read((text.len(), text.len()), false, input, read_text)?;
     let mut end = 0;
     ints::read_pages(input.number_up_to(text.len())?, input, |_, page| {
-        entries.join(page, text, end).map(|joined| end = joined)
+        entries.join::<false>(page, text, end).map(|joined| end = joined)
     })?;
     require(end == text.len())
 }

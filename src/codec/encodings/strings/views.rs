@@ -10,12 +10,7 @@ use super::{
 };
 use crate::{
     codec::{
-        encodings::{
-            Encoding, Input, Output, Shape,
-            bytes::{self, Content},
-            fixed, ints, nulls,
-            wire::malformed,
-        },
+        encodings::{Encoding, Input, Output, Shape, bytes, fixed, ints, nulls, wire::malformed},
         memory::Block,
     },
     types::{Error, Result},
@@ -59,7 +54,7 @@ pub fn write(shape: Shape, buffers: &[Buffer], out: &mut Output) -> Result<()> {
     rows.buffers.iter().try_for_each(|buffer| {
         out.plain_bytes += buffer.len();
         out.number(buffer.len());
-        bytes::write(buffer, Content::Text, out)
+        bytes::write_text(buffer, out)
     })
 }
 
