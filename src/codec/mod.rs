@@ -30,12 +30,14 @@ pub(crate) mod container;
 mod encodings;
 pub mod flat;
 mod memory;
+pub mod note;
 mod packer;
 mod read_at;
 pub(crate) mod schema;
 mod table;
 #[cfg(test)]
 mod tests;
+mod validate;
 mod work;
 
 pub use bytes::{BytesDecoder, BytesEncoder, compresses};
@@ -44,4 +46,5 @@ pub use read_at::ReadAt;
 pub use schema::{MAX_SCHEMA_DEPTH, MAX_SCHEMA_FIELDS, project};
 pub(crate) use table::Tuning;
 pub use table::{ColumnUsage, TableDecoder, TableEncoder};
+pub use validate::validate;
 pub(crate) use work::batch_reader;

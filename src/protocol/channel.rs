@@ -25,8 +25,8 @@ use crate::{
     types::limits::MAX_FRAME_BYTES,
 };
 
-/// Lets one end run well ahead of the other while a value goes to or from disk.
-pub const SEND_BUFFER_BYTES: usize = 1 << 20;
+/// Lets a client run well ahead of the daemon while a value goes to disk.
+pub const SEND_BUFFER_BYTES: usize = 2 << 20;
 
 const PREFIX_BYTES: usize = 8;
 const READ_AHEAD_BYTES: usize = 4 << 10;
@@ -105,6 +105,8 @@ pub struct Inbox {
     /// The bytes of `buffer` that have arrived and are not yet handed out.
     start: usize,
     end: usize,
+    /// How far to fill it, so as not to read much of the next frame and then have to move it.
+    limit: usize,
     fds: Vec<PrivateFd>,
 }
 
@@ -150,30 +152,6 @@ impl Inbox {
         Ok(Frame { header: decode(header)?, payload: &rest[..payload_len], fds })
     }
 
-    /// The next frame's header and the length of its payload, which goes straight into `out`.
-    pub fn receive_into<T: for<'a> Deserialize<'a>>(
-        &mut self,
-        socket: BorrowedFd,
-        out: &mut [u8],
-    ) -> io::Result<(T, usize)> {
-        let (header_len, payload_len) = self.lengths(socket)?;
-        self.fill(socket, header_len)?;
-        let header = decode(&self.buffer[self.start..][..header_len])?;
-        self.start += header_len;
-        let out = out.get_mut(..payload_len).ok_or_else(|| malformed("too long a payload"))?;
-        let mut filled = payload_len.min(self.end - self.start);
-        out[..filled].copy_from_slice(&self.buffer[self.start..][..filled]);
-        self.start += filled;
-        while filled < payload_len {
-            let rest = &mut out[filled..];
-            match retry_on_intr(|| rustix::net::recv(socket, &mut *rest, RecvFlags::WAITALL))? {
-                (0, _) => return Err(io::ErrorKind::UnexpectedEof.into()),
-                (received, _) => filled += received,
-            }
-        }
-        Ok((header, payload_len))
-    }
-
     fn lengths(&mut self, socket: BorrowedFd) -> io::Result<(usize, usize)> {
         self.fill(socket, PREFIX_BYTES)?;
         let (words, _) = self.buffer[self.start..].as_chunks();
@@ -198,19 +176,22 @@ impl Inbox {
         Ok(())
     }
 
-    /// Moves what is buffered to the front of exactly `len` bytes, so as not to read far ahead.
+    /// Moves what is buffered to the front, with room for `len` bytes in all.
     fn make_room(&mut self, len: usize) {
         self.buffer.copy_within(self.start..self.end, 0);
         (self.start, self.end) = (0, self.end - self.start);
-        self.buffer.resize(len.max(self.end), 0);
-        self.buffer.shrink_to(KEPT_BUFFER_BYTES);
+        self.limit = len.max(self.end);
+        if !(self.limit..=KEPT_BUFFER_BYTES).contains(&self.buffer.len()) {
+            self.buffer.resize(self.limit, 0);
+            self.buffer.shrink_to(KEPT_BUFFER_BYTES);
+        }
     }
 
     /// Never blocks, since it holds off `fork` until the descriptors have an owner.
     fn receive_more(&mut self, socket: BorrowedFd) -> io::Result<bool> {
         let mut space = [MaybeUninit::uninit(); CONTROL_BYTES];
         let mut control = RecvAncillaryBuffer::new(&mut space);
-        let mut free = [IoSliceMut::new(&mut self.buffer[self.end..])];
+        let mut free = [IoSliceMut::new(&mut self.buffer[self.end..self.limit])];
         let shield = Shield::raise();
         let flags = RecvFlags::DONTWAIT | RecvFlags::CMSG_CLOEXEC;
         let received = match recvmsg(socket, &mut free, &mut control, flags) {

@@ -2,7 +2,7 @@
 //!
 //! Each size class is a dense array: the last slot moves into any gap, so nothing fragments.
 
-use std::io;
+use std::{hint, io};
 
 use parking_lot::RwLock;
 use slab::Slab;
@@ -15,6 +15,9 @@ use crate::{
 /// Sizes go up in steps of this, and later in eighths of a power of two.
 const MIN_STEP_BYTES: u64 = 16;
 const MAX_GROWTH_BYTES: u64 = 64 << 10;
+
+/// Beyond this, the processor sees for itself that a slot is being read in order.
+const PREFETCHED_BYTES: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub struct Slot {
@@ -82,11 +85,25 @@ impl Slots {
     }
 
     pub fn read(&self, slot: Slot, len: usize, out: &mut Vec<u8>) {
-        let (state, number) = (self.state.read(), slot.class as usize);
+        out.extend_from_slice(&self.bytes(&self.state.read(), slot)[..len]);
+    }
+
+    /// Brings the start of each slot into the processor's cache.
+    pub fn prefetch(&self, slots: impl Iterator<Item = Slot>) {
+        let state = self.state.read();
+        let slots: Vec<_> = slots.map(|slot| self.bytes(&state, slot)).collect();
+        // Across the slots first, so that their page walks overlap too.
+        for offset in (0..PREFETCHED_BYTES).step_by(128) {
+            hint::black_box(
+                slots.iter().fold(0, |all, bytes| all | bytes.get(offset).unwrap_or(&0)),
+            );
+        }
+    }
+
+    fn bytes<'a>(&self, state: &'a State, slot: Slot) -> &'a [u8] {
+        let (number, size) = (slot.class as usize, self.sizes[slot.class as usize] as usize);
         let position = state.classes[number].position_by_key[slot.key as usize] as usize;
-        out.extend_from_slice(
-            &state.arena.array(number)[position * self.sizes[number] as usize..][..len],
-        );
+        &state.arena.array(number)[position * size..][..size]
     }
 
     pub fn remove(&self, slot: Slot) {
