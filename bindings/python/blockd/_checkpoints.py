@@ -15,14 +15,17 @@ if TYPE_CHECKING:
     from ._store import Path
 
 
-def write_checkpoint(table: object, path: Path) -> None:
-    """Writes any table, frame or Arrow stream as a durable checkpoint. `path` must be new."""
+def write_checkpoint(table: object, path: Path, compact: bool = False) -> None:
+    """Writes any table, frame or Arrow stream as a durable checkpoint. `path` must be new.
+
+    `compact` makes it smaller, and slower to write and to read.
+    """
     encoded = _values.encode_table(table)
     if encoded is None:
         raise Invalid(
             f"a {type(table).__name__} is not a table. Put it in a store, and checkpoint it there."
         )
-    _native.write_checkpoint(encoded, path)
+    _native.write_checkpoint(encoded, path, compact)
 
 
 def read_checkpoint(path: Path, columns: Sequence[str] | None = None) -> pa.Table:

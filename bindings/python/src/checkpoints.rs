@@ -11,11 +11,15 @@ use crate::{
 };
 
 #[pyfunction]
-pub fn write_checkpoint(py: Python, encoded: &Bound<PyAny>, path: PathBuf) -> PyResult<()> {
+pub fn write_checkpoint(
+    py: Python,
+    encoded: &Bound<PyAny>,
+    path: PathBuf,
+    compact: bool,
+) -> PyResult<()> {
+    let options = Options::default().with_compact(compact);
     let incoming = Incoming::new(encoded)?;
-    detached(py, || {
-        checkpoint::write_table(&path, incoming.into_reader()?, &Options::default()).map(drop)
-    })
+    detached(py, || checkpoint::write_table(&path, incoming.into_reader()?, &options).map(drop))
 }
 
 #[pyfunction]
