@@ -5,6 +5,20 @@ from typing import Any, ClassVar, Self, TypeAlias, final
 
 _Path: TypeAlias = str | PathLike[str]
 
+__all__ = [
+    "Client",
+    "Daemon",
+    "Draft",
+    "Level",
+    "Table",
+    "View",
+    "__version__",
+    "flatten",
+    "milliseconds",
+    "read_checkpoint",
+    "write_checkpoint",
+]
+
 __version__: str
 
 @final
