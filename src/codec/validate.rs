@@ -2,7 +2,7 @@
 
 use arrow_array::RecordBatch;
 use arrow_buffer::ArrowNativeType;
-use arrow_data::ArrayData;
+use arrow_data::{ArrayData, ByteView, MAX_INLINE_VIEW_LEN};
 use arrow_schema::{ArrowError, DataType};
 
 use super::work;
@@ -25,6 +25,7 @@ fn check(data: &ArrayData) -> Result<(), ArrowError> {
     let is_sound_text = match data.data_type() {
         DataType::Utf8 => is_sound_text::<i32>(data),
         DataType::LargeUtf8 => is_sound_text::<i64>(data),
+        DataType::Utf8View => are_sound_views(data),
         _ => false,
     };
     if !is_sound_text {
@@ -47,4 +48,75 @@ fn is_sound_text<O: ArrowNativeType>(data: &ArrayData) -> bool {
     data.buffers()[1].get(start..end).is_some_and(|bytes| {
         is_sorted && (bytes.is_ascii() || str::from_utf8(bytes).is_ok_and(on_boundaries))
     })
+}
+
+/// Several times quicker than Arrow's check, which decodes each value on its own.
+fn are_sound_views(data: &ArrayData) -> bool {
+    /// For each length, the bits that a view of so much inline ASCII cannot have.
+    const NOT_ASCII: [u128; 13] = {
+        let (mut masks, mut len) = ([!0 << 32; 13], 1);
+        while len < masks.len() {
+            masks[len] = masks[len - 1] & !(0x7F << (24 + 8 * len));
+            len += 1;
+        }
+        masks
+    };
+    let (views, buffers) = (&data.buffer::<u128>(0)[..data.len()], &data.buffers()[1..]);
+    // A short slice of a long array is quicker to check value by value.
+    let is_all_ascii = buffers.iter().map(|buffer| buffer.len()).sum::<usize>()
+        <= 256 * views.len()
+        && buffers.iter().all(|buffer| buffer.is_ascii());
+    let is_text = |bytes: &[u8]| simdutf8::basic::from_utf8(bytes).is_ok();
+    views.iter().all(|&view| match view as u32 {
+        len @ ..=MAX_INLINE_VIEW_LEN => {
+            view & NOT_ASCII[len as usize] == 0 || {
+                let bytes = view.to_le_bytes();
+                let (text, padding) = bytes[4..].split_at(len as usize);
+                is_text(text) && padding.iter().all(|&byte| byte == 0)
+            }
+        }
+        len => {
+            let ByteView { prefix, buffer_index, offset, .. } = view.into();
+            let range = offset as usize..offset as usize + len as usize;
+            buffers.get(buffer_index as usize).and_then(|buffer| buffer.get(range)).is_some_and(
+                |bytes| {
+                    bytes.first_chunk() == Some(&prefix.to_le_bytes())
+                        && (is_all_ascii || is_text(bytes))
+                },
+            )
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use arrow_array::{Array, StringArray, StringViewArray};
+    use arrow_buffer::Buffer;
+
+    use super::*;
+
+    #[test]
+    fn damaged_text_is_judged_as_arrow_judges_it() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let ascii = ["", "a", "twelve bytes", "thirteen byte", "a good deal longer than that"];
+        let accented = ["", "é", "douze octét", "treize octéts", "ça, c'est bien plus long"];
+        let mut refused = 0;
+        for round in 0..20_000 {
+            let values = if round % 2 == 0 { ascii } else { accented };
+            let sound = match random.bool() {
+                true => StringViewArray::from_iter_values(values).into_data(),
+                false => StringArray::from_iter_values(values).into_data(),
+            };
+            let mut buffers = sound.buffers().to_vec();
+            let buffer = &mut buffers[random.usize(..2)];
+            let mut bytes = buffer.to_vec();
+            bytes[random.usize(..buffer.len())] ^= 1 << random.u8(..8);
+            *buffer = Buffer::from_slice_ref(bytes);
+            // SAFETY: it is only validated, never read as an array.
+            let damaged = unsafe { sound.into_builder().buffers(buffers).build_unchecked() };
+            assert_eq!(check(&damaged).is_ok(), damaged.validate_full().is_ok(), "round {round}");
+            refused += usize::from(check(&damaged).is_err());
+        }
+        assert!((5_000..19_000).contains(&refused), "{refused}");
+    }
 }
