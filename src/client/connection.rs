@@ -42,7 +42,8 @@ pub fn set_interrupt_check(is_interrupted: fn() -> bool) {
 
 pub fn check_interrupt() -> Result<()> {
     match INTERRUPT_CHECK.get() {
-        Some(is_interrupted) if is_interrupted() => {
+        // On the pool, a check that takes a lock could wait for a thread that waits for the pool.
+        Some(is_interrupted) if rayon::current_thread_index().is_none() && is_interrupted() => {
             Err(Error::new(ErrorKind::Interrupted, "interrupted"))
         }
         _ => Ok(()),

@@ -21,8 +21,8 @@ pub const ALIGNMENT_BYTES: usize = 64;
 
 const HUGE_PAGE_BYTES: usize = FRAME_BYTES as usize;
 
-/// Clearing a huge page takes about as long as faulting in this much of small ones.
-const MIN_HUGE_BYTES: usize = 256 << 10;
+/// Huge pages are quicker even for less, but a reader would then hold several times what it uses.
+const MIN_HUGE_BYTES: usize = HUGE_PAGE_BYTES / 2;
 
 /// The most that is kept of mappings that are not in use.
 const MAX_SPARE_BYTES: usize = 256 << 20;

@@ -8,9 +8,14 @@ use pyo3::{exceptions::PyKeyboardInterrupt, marker::Ungil, prelude::*};
 thread_local! {
     /// What a signal handler raised during this thread's call.
     static INTERRUPTION: Cell<Option<PyErr>> = const { Cell::new(None) };
+    static IS_IN_CALL: Cell<bool> = const { Cell::new(false) };
 }
 
 pub fn is_interrupted() -> bool {
+    // In another library's scan nobody would raise it, so the signal is left for Python.
+    if !IS_IN_CALL.get() {
+        return false;
+    }
     let raised = Python::try_attach(|py| py.check_signals().err()).flatten();
     raised.map(|error| INTERRUPTION.set(Some(error))).is_some()
 }
@@ -20,7 +25,9 @@ pub fn detached<T>(py: Python, work: impl Ungil + FnOnce() -> blockd::Result<T>)
 where
     blockd::Result<T>: Ungil,
 {
+    let was_in_call = IS_IN_CALL.replace(true);
     let outcome = py.detach(work);
+    IS_IN_CALL.set(was_in_call);
     match INTERRUPTION.take() {
         Some(interruption) => Err(interruption),
         None => outcome.map_err(|error| to_python(py, error)),

@@ -150,3 +150,34 @@ def test_every_frame_is_a_table_to_other_readers(store):
 def test_ordinary_frames_need_no_pickle(store, restored):
     for name, frame in ORDINARY.items():
         assert_same(store.get(restored(frame, name)), frame)
+
+
+def test_pickled_columns_that_shared_their_values_are_written_apart(round_trip):
+    frame = pd.DataFrame({"a": pd.cut([1, 2, 3, 4], 4)})
+    frame["b"] = frame["a"]
+    read = round_trip(frame)
+    read.loc[0, "a"] = read.loc[3, "a"]
+    assert read["b"].equals(frame["b"])
+
+
+def test_dicts_with_distinct_keys_take_space_in_proportion(store):
+    frame = pd.DataFrame({"counts": [{f"w{row}": 1} for row in range(4000)]})
+    store.put("counts", frame)
+    assert store.info("counts").size < 1 << 20
+    assert_same(store.get("counts"), frame)
+
+
+def test_list_that_contains_itself_comes_back(round_trip):
+    cycle = []
+    cycle.append(cycle)
+    read = round_trip(pd.Series([cycle, None]))[0]
+    assert read[0] is read
+
+
+@pytest.mark.parametrize("claimed", ["O", "int64", "bool"])
+def test_note_that_misdescribes_a_column_is_corrupt(store, claimed):
+    kind, table, note, is_in_memory = blockd._values.encode(pd.Series([1, 2], dtype="int8"))
+    forged = kind, table, note.replace("int8", claimed), is_in_memory
+    store._client.put([("forged", forged)], None, None)
+    with pytest.raises(blockd.Corrupt, match="described as"):
+        store.get("forged")

@@ -10,7 +10,9 @@ import pandas as pd
 import pyarrow as pa
 
 from .._arrow import one_chunk
+from .._errors import Corrupt
 from .dtypes import decode_dtype, describe_dtype
+from .likeness import REFUSALS, likeness
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,7 +27,6 @@ _OBJECT_TYPES = {
     bool: pa.bool_(),
     datetime.date: pa.date32(),
 }
-_REFUSALS = (pa.ArrowException, ValueError, TypeError, OverflowError)
 
 
 def encode_column(column: Any, label: object, writer: Writer) -> dict[str, Any]:
@@ -33,7 +34,8 @@ def encode_column(column: Any, label: object, writer: Writer) -> dict[str, Any]:
     if (exact := _to_arrow(column)) is not None:
         return {**exact[1], "field": writer.field(label, exact[0])}
     values = column.to_numpy() if isinstance(column.dtype, np.dtype) else column.array
-    return {**writer.pickle(values), "field": writer.field(label, _likeness(column))}
+    # Without the copy, two columns that share their values would come back as one object.
+    return {**writer.pickle(values.copy()), "field": writer.field(label, likeness(column))}
 
 
 def decode_column(spec: dict[str, Any], reader: Reader) -> Any:
@@ -57,7 +59,7 @@ def _to_arrow(column: Any) -> Encoded | None:
         if not isinstance(dtype, np.dtype):
             return pa.array(column.array), {"dtype": description}
         return pa.array(column.to_numpy(), from_pandas=True), {"dtype": description}
-    except _REFUSALS:
+    except REFUSALS:
         return None
 
 
@@ -95,21 +97,6 @@ def dictionary_parts(column: pa.ChunkedArray, spec: dict[str, Any]) -> tuple[Any
     )
     values = _from_arrow(pa.chunked_array([column.chunk(0).dictionary]), spec["values"])
     return codes, pd.Index(values, dtype=values.dtype, copy=False, tupleize_cols=False)
-
-
-def _likeness(column: Any) -> Any:
-    """What readers other than pandas see of a pickled column: Arrow's guess, or else text."""
-    try:
-        guess = pa.array(column, from_pandas=True)
-        # An extension type such as an interval's would be registered only where pandas is.
-        return (
-            guess.cast(guess.type.storage_type)
-            if isinstance(guess.type, pa.ExtensionType)
-            else guess
-        )
-    except _REFUSALS:
-        texts = [str(value).encode(errors="replace") for value in column]
-        return pa.array(texts, pa.large_string(), mask=np.asarray(column.isna()))
 
 
 def _from_arrow(column: pa.ChunkedArray, spec: dict[str, Any]) -> Any:
@@ -160,6 +147,11 @@ def _share(column: pa.ChunkedArray, dtype: Any) -> NDArray[Any]:
     dtype = np.dtype(dtype)
     if len(column) == 0:
         return np.empty(0, dtype)
+    # The type comes from the note, which a restored file may have got wrong.
+    bits = 1 if dtype.kind == "b" else 8 * dtype.itemsize
+    is_plain = dtype.kind in "biufmM" and pa.types.is_primitive(column.type)
+    if not is_plain or column.type == pa.null() or column.type.bit_width != bits:
+        raise Corrupt(f"a column of {column.type} is described as {dtype}")
     array = one_chunk(column)
     if dtype.kind == "b":
         return np.asarray(array.to_numpy(zero_copy_only=False))
