@@ -47,7 +47,7 @@ fn damage_is_located_by_verify_and_refused_by_restore() {
     let shell = Shell::new();
     write_checkpoint(&shell);
     let mut part = shell.read("saved/part-00000");
-    part[100] ^= 1;
+    part[0] ^= 1;
     shell.write("saved/part-00000", part);
     let verdict = shell.run("verify saved");
     assert_eq!(verdict.status.code(), Some(1));
