@@ -71,6 +71,10 @@ impl Store {
             Content::Draft { draft, crc } => {
                 self.finish(*draft, len, crc).context(|| format!("cannot store {name:?}"))?
             }
+            // It was packed because it did not fit at home, however small that has made it.
+            Content::Inline(bytes) if packed && !level.packs() => {
+                self.store_inline(Tier::Disk, bytes, claim)?
+            }
             Content::Inline(bytes) => match self.store_inline(level.home(), bytes, claim) {
                 Err(error)
                     if error.kind() == ErrorKind::StoreFull
