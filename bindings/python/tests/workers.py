@@ -46,6 +46,9 @@ def measure(store):
         pipe.send("scan")
     results = {pipe.recv() for pipe in pipes}
     growth = sum(proportional_bytes(worker.pid) for worker in workers) - before
+    for worker, pipe in zip(workers, pipes, strict=True):
+        pipe.send("exit")
+        worker.join()
     table = store.get("table")
     assert isinstance(table, pa.Table)
     assert results == {(table.nbytes, checksum(table))}
