@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
@@ -22,18 +23,19 @@ def _timed_sum(connect: Callable[[], Callable[[Any], Any]], key: Any) -> tuple[f
     return time.perf_counter() - started, float(total)
 
 
-class Store:
+class Store(ABC):
     """`put` returns the key that `get` takes. Small values are bytes, and large ones arrays."""
 
     put: Callable[[str, Any], Any]
     get: Callable[[Any], Any]
 
+    @abstractmethod
     def __init__(self, directory: str, cleanup: ExitStack) -> None:
-        self.directory = directory
+        """Starts the store, and leaves its stopping to `cleanup`."""
 
+    @abstractmethod
     def delete(self, keys: list[Any]) -> None:
         """`keys` must hold the last reference to each."""
-        raise NotImplementedError
 
     def reader(self) -> Callable[[Any], Any]:
         """Connects from another process, and returns its `get`."""
