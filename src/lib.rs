@@ -31,7 +31,8 @@ mod shm;
 mod store;
 pub mod types;
 
-pub use client::{
-    Client, Draft, PrivateDaemon, PutOptions, Source, Table, Value, View, set_interrupt_check,
+pub use client::{Client, Draft, PrivateDaemon, PutOptions, Source, Table, Value, View};
+pub use types::{
+    Error, ErrorKind, Info, Kind, Level, Meta, Result, Stats, Tier, TierStats, Tiers,
+    set_interrupt_check,
 };
-pub use types::{Error, ErrorKind, Info, Kind, Level, Meta, Result, Stats, Tier, TierStats, Tiers};

@@ -1,81 +1,67 @@
-//! Reads the files of a checkpoint on a local file system.
+//! What a checkpoint needs of the place where its files are.
 
 use std::{
-    fs::{self, File},
-    io,
-    os::unix::fs::FileExt,
-    path::{self, Path, PathBuf},
-    sync::Arc,
+    collections::HashMap, fmt::Debug, io::Write, os::unix::ffi::OsStrExt, path::Path, sync::Arc,
 };
 
-use super::manifest::{MANIFEST_FILE, part_file};
+use super::local::Local;
 use crate::{
     codec::ReadAt,
-    types::{Error, ErrorKind, Result},
+    types::{Error, Result},
 };
 
-/// A checkpoint's directory. The path is absolute, since parts are opened long after it is given.
-#[derive(Clone, Debug)]
-pub struct Directory(pub PathBuf);
+/// The size of each file, by name.
+pub type Listing = HashMap<String, u64>;
 
-impl Directory {
-    /// Checks that `path` is a directory with a manifest.
-    pub fn find(path: &Path) -> Result<Self> {
-        use io::ErrorKind::{NotADirectory, NotFound};
-        match fs::metadata(path) {
-            Ok(metadata) if metadata.is_dir() => {}
-            Ok(_) => {
-                return Err(Error::invalid(
-                    "it is a file, not a checkpoint. Give the checkpoint's directory.",
-                ));
-            }
-            Err(error) if matches!(error.kind(), NotFound | NotADirectory) => {
-                return Err(Error::new(ErrorKind::NotFound, "there is no such directory"));
-            }
-            Err(error) => return Err(error.into()),
-        }
-        if path.join(MANIFEST_FILE).try_exists()? {
-            Ok(Self(path::absolute(path)?))
-        } else if path.join(part_file(0)).try_exists()? {
-            Err(Error::corrupt(
-                "it has parts but no manifest, so it is unfinished or damaged. \
-                 If nothing is writing it, delete it and write it again.",
-            ))
-        } else {
-            Err(Error::invalid("the directory is not a checkpoint: it has no manifest"))
-        }
-    }
+pub type Writing<'a> = Box<dyn FnOnce(&mut dyn Write) -> Result<()> + 'a>;
 
-    pub fn size(&self, name: &str) -> Result<u64> {
-        Ok(fs::metadata(self.0.join(name)).map_err(damage)?.len())
-    }
+pub trait Directory: Debug + Send + Sync {
+    fn path(&self) -> &Path;
 
-    pub fn open(&self, name: &str) -> Result<Arc<dyn ReadAt>> {
-        let file = File::open(self.0.join(name)).map_err(damage)?;
-        Ok(Arc::new(StoredFile { size: file.metadata()?.len(), file }))
+    fn list(&self) -> Result<Listing>;
+
+    fn open(&self, name: &str) -> Result<Arc<dyn ReadAt>>;
+
+    /// Takes a directory that is new or empty, by making an empty file in it. Of two writers that
+    /// both find it empty, only one can.
+    fn claim(&mut self, first_file: &str) -> Result<()>;
+
+    /// Makes or replaces a file. It is durable after [`Self::commit`].
+    fn write(&self, name: &str, write: Writing) -> Result<()>;
+
+    fn commit(&self, manifest: &[u8]) -> Result<()>;
+
+    /// Removes the files, and what `claim` made. The error that ended the write matters more than
+    /// any from this.
+    fn abandon(&self, files: &[String]);
+}
+
+/// Touches nothing.
+pub fn at(path: &Path) -> Result<Box<dyn Directory>> {
+    let bytes = path.as_os_str().as_bytes();
+    let (scheme, rest) =
+        bytes.split_at(bytes.iter().take_while(|b| b.is_ascii_alphanumeric()).count());
+    match (&scheme.to_ascii_lowercase()[..], rest) {
+        // Python's `pathlib` leaves a URL only one slash.
+        #[cfg(feature = "s3")]
+        (b"s3" | b"s3a", [b':', b'/', rest @ ..]) => Ok(Box::new(super::s3::Prefix::new(rest)?)),
+        ([_, ..], [b':', b'/', b'/', ..]) => Err(Error::invalid(format!(
+            "{}:// paths are not supported. Give a local path{}.",
+            scheme.escape_ascii(),
+            if cfg!(feature = "s3") { " or s3://" } else { ", or build with the s3 feature" }
+        ))),
+        _ => Ok(Box::new(Local::new(path)?)),
     }
 }
 
-/// Read and not mapped, so that a file cut short under a reader is an error and not `SIGBUS`.
-struct StoredFile {
-    file: File,
-    size: u64,
+pub fn taken() -> Error {
+    Error::invalid("the path already exists. Choose another, or delete it first.")
 }
 
-impl ReadAt for StoredFile {
-    fn size(&self) -> u64 {
-        self.size
-    }
-
-    fn read_into(&self, offset: u64, out: &mut [u8]) -> Result<()> {
-        self.file.read_exact_at(out, offset).map_err(damage)
-    }
+pub fn missing() -> Error {
+    Error::corrupt("the file is missing")
 }
 
-fn damage(error: io::Error) -> Error {
-    match error.kind() {
-        io::ErrorKind::NotFound => Error::corrupt("the file is missing"),
-        io::ErrorKind::UnexpectedEof => Error::corrupt("the file is cut short"),
-        _ => error.into(),
-    }
+pub fn cut_short() -> Error {
+    Error::corrupt("the file is cut short")
 }

@@ -16,12 +16,13 @@ use crate::{
 };
 
 pub const MANIFEST_FILE: &str = "manifest";
+pub const PART_PREFIX: &str = "part-";
 
 /// A kind is stored as its place here.
 const KINDS: [Kind; 5] = [Kind::Bytes, Kind::Table, Kind::Text, Kind::Array, Kind::Object];
 
 pub fn part_file(number: usize) -> String {
-    format!("part-{number:05}")
+    format!("{PART_PREFIX}{number:05}")
 }
 
 #[derive(Debug)]

@@ -1,6 +1,7 @@
 //! Checkpoints: a directory of packed part files, and a manifest that is committed last.
 //!
-//! They need no daemon. `format-spec/checkpoint.md` describes the bytes.
+//! They need no daemon. A path is local, or `s3://bucket/prefix`.
+//! `format-spec/checkpoint.md` describes the bytes.
 //!
 //! ```
 //! use std::io::Read;
@@ -19,12 +20,17 @@
 
 mod directory;
 mod draft;
+mod local;
 mod manifest;
+mod partitions;
 mod read;
 mod report;
+#[cfg(feature = "s3")]
+mod s3;
 mod write;
 
-pub use draft::commit_file;
+pub use local::commit_file;
+pub use partitions::PartitionWriter;
 pub use read::Checkpoint;
 pub use report::{ColumnReport, PartReport, Report};
 pub use write::{Options, write_bytes, write_table};

@@ -11,8 +11,8 @@ use arrow_schema::SchemaRef;
 use uuid::Uuid;
 
 use super::{
-    directory::Directory,
-    manifest::{MANIFEST_FILE, Manifest, part_file},
+    directory::{self, Directory},
+    manifest::{MANIFEST_FILE, Manifest, PART_PREFIX, part_file},
 };
 use crate::{
     codec::{
@@ -29,12 +29,12 @@ const READ_BYTES: u64 = 8 << 20;
 /// A committed checkpoint. It holds no file open, and is cheap to clone.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
-    directory: Directory,
+    directory: Arc<dyn Directory>,
     pub(super) manifest: Arc<Manifest>,
 }
 
 impl Checkpoint {
-    pub(super) fn new(directory: Directory, manifest: Manifest) -> Self {
+    pub(super) fn new(directory: Arc<dyn Directory>, manifest: Manifest) -> Self {
         Self { directory, manifest: Arc::new(manifest) }
     }
 
@@ -44,24 +44,36 @@ impl Checkpoint {
     /// not a checkpoint, or is one of a newer version, is [`Invalid`](crate::ErrorKind::Invalid).
     pub fn open(path: &Path) -> Result<Self> {
         let open = || -> Result<Self> {
-            let directory = Directory::find(path)?;
+            let directory = directory::at(path)?;
+            let files = directory.list()?;
+            if !files.contains_key(MANIFEST_FILE) {
+                return Err(match files.keys().any(|name| name.starts_with(PART_PREFIX)) {
+                    true => Error::corrupt(
+                        "it has parts but no manifest, so it is unfinished or damaged. \
+                         If nothing is writing it, delete it and write it again.",
+                    ),
+                    false => {
+                        Error::invalid("the directory is not a checkpoint: it has no manifest")
+                    }
+                });
+            }
             let manifest = directory.open(MANIFEST_FILE).and_then(Manifest::read);
             let manifest = manifest.context(|| MANIFEST_FILE)?;
             for (number, part) in manifest.parts.iter().enumerate() {
                 let (name, expected) = (part_file(number), part.stored_bytes);
-                let size = directory.size(&name).context(|| &name)?;
+                let size = *files.get(&name).ok_or_else(directory::missing).context(|| &name)?;
                 if size != expected {
                     return Err(Error::corrupt(format!("{name} has {size} bytes, not {expected}")));
                 }
             }
-            Ok(Self::new(directory, manifest))
+            Ok(Self::new(directory.into(), manifest))
         };
         open().context(|| format!("cannot open the checkpoint {}", path.display()))
     }
 
-    /// Its directory, as an absolute path.
+    /// Its directory, as an absolute path or an `s3://` URL.
     pub fn path(&self) -> &Path {
-        &self.directory.0
+        self.directory.path()
     }
 
     /// Tells this checkpoint from any other, even one written later at the same path.
@@ -77,6 +89,13 @@ impl Checkpoint {
     /// How many rows there are, if it is a table.
     pub fn rows(&self) -> Option<u64> {
         (self.kind() == Kind::Table).then(|| self.manifest.total(|part| part.rows))
+    }
+
+    pub(crate) fn rows_in(&self, partitions: &[usize]) -> u64 {
+        partitions
+            .iter()
+            .map(|&number| self.manifest.parts[number].rows)
+            .fold(0, u64::saturating_add)
     }
 
     /// Its size before encoding. For a table that is the size of Arrow's buffers, to which the
@@ -95,15 +114,35 @@ impl Checkpoint {
         self.manifest.schema.clone()
     }
 
+    /// How many partitions there are. Each is a part file.
+    pub fn partitions(&self) -> usize {
+        self.manifest.parts.len()
+    }
+
     /// Streams a table as validated batches. With a `projection`, only those columns are read.
     pub fn batches(
         &self,
         projection: Option<&[usize]>,
     ) -> Result<Box<dyn RecordBatchReader + Send>> {
+        self.batches_of((0..self.partitions()).collect(), projection)
+    }
+
+    /// As [`Self::batches`], but only these partitions are read, in this order.
+    pub fn batches_of(
+        &self,
+        partitions: Vec<usize>,
+        projection: Option<&[usize]>,
+    ) -> Result<Box<dyn RecordBatchReader + Send>> {
         let schema = self.schema().ok_or_else(|| self.wrong_kind("a table"))?;
         let schema = schema::projected(&schema, projection)?;
         let (checkpoint, projection) = (self.clone(), projection.map(<[usize]>::to_vec));
-        let mut unread = 0..self.manifest.parts.len();
+        if let Some(number) = partitions.iter().find(|&&number| number >= self.partitions()) {
+            let (path, count) = (self.path().display(), self.partitions());
+            return Err(Error::invalid(format!(
+                "{path} has no partition {number}: it has {count}"
+            )));
+        }
+        let mut unread = partitions.into_iter();
         let mut current: Option<(usize, Box<dyn RecordBatchReader + Send>)> = None;
         Ok(codec::batch_reader(schema, move || {
             loop {

@@ -3,24 +3,18 @@
 use std::{
     io::{Read, Write},
     path::Path,
-    sync::Arc,
 };
 
 use arrow_array::RecordBatchReader;
-use arrow_buffer::Buffer;
 
-use super::{
-    Checkpoint,
-    draft::Draft,
-    manifest::{Manifest, part_file},
-};
+use super::{Checkpoint, draft::Draft, manifest::Manifest};
 use crate::{
     codec::{
         BytesEncoder, TableEncoder, Tuning,
         container::{Owner, Summary},
         schema,
     },
-    types::{Context, Error, Kind, Result},
+    types::{Context, Error, Kind, Result, check_interrupt},
 };
 
 const DEFAULT_PART_BYTES: u64 = 512 << 20;
@@ -32,7 +26,7 @@ const READ_BYTES: u64 = 8 << 20;
 #[derive(Clone, Debug)]
 pub struct Options {
     part_bytes: u64,
-    compact: bool,
+    pub(super) compact: bool,
 }
 
 impl Default for Options {
@@ -78,6 +72,7 @@ pub fn write_table(
         while room > 0
             && let Some(slice) = slices.next().transpose()?
         {
+            check_interrupt()?;
             room = room.saturating_sub(slice.bytes as u64);
             encoder.write_slice(slice)?;
         }
@@ -123,19 +118,20 @@ fn write_parts(
     mut write_part: impl FnMut(&mut dyn Write, Owner) -> Result<(Summary, bool)>,
 ) -> Result<Checkpoint> {
     let mut write = || -> Result<Checkpoint> {
-        let mut draft = Draft::create(path)?;
+        let draft = Draft::create(path)?;
         loop {
             let number = manifest.parts.len();
             let owner = manifest.owner(number);
-            let (part, more) = draft.add_file(&part_file(number), |out| write_part(out, owner))?;
+            let (part, more) = draft.write_part(number, |out| write_part(out, owner))?;
             manifest.parts.push(part);
             if !more {
-                // As a reader will see it: storing a schema turns an empty time zone into none.
-                let bytes = Buffer::from_vec(manifest.to_bytes()?);
-                let manifest = Manifest::read(Arc::new(bytes.clone()))?;
-                return Ok(Checkpoint::new(draft.commit(&bytes)?, manifest));
+                return draft.commit(&manifest);
             }
         }
     };
-    write().context(|| format!("cannot write the checkpoint {}", path.display()))
+    write().context(|| cannot_write(path))
+}
+
+pub(super) fn cannot_write(path: &Path) -> String {
+    format!("cannot write the checkpoint {}", path.display())
 }

@@ -7,7 +7,7 @@ use std::{
     ops::{Deref, DerefMut},
     os::{fd::AsFd, unix::ffi::OsStringExt},
     path::PathBuf,
-    sync::{Arc, Mutex, OnceLock, PoisonError},
+    sync::{Arc, Mutex, PoisonError},
     thread,
     time::Duration,
 };
@@ -24,31 +24,12 @@ use crate::{
         Answer, Mailbox,
         fork::{PrivateFd, Shield},
     },
-    types::{Context, Error, ErrorKind, Result},
+    types::{Context, Error, ErrorKind, INTERRUPT_INTERVAL, Result, check_interrupt},
 };
 
 /// How long to poll for a reply from a daemon that is known to be awake.
 const SPIN: Duration = Duration::from_micros(60);
-const INTERRUPT_INTERVAL: Duration = Duration::from_millis(100);
 const MAX_IDLE_CONNECTIONS: usize = 16;
-
-static INTERRUPT_CHECK: OnceLock<fn() -> bool> = OnceLock::new();
-
-/// Sets, once for the process, a function that long calls ask whether to give up with
-/// [`Interrupted`](ErrorKind::Interrupted). It runs on the thread that made the call.
-pub fn set_interrupt_check(is_interrupted: fn() -> bool) {
-    INTERRUPT_CHECK.get_or_init(|| is_interrupted);
-}
-
-pub fn check_interrupt() -> Result<()> {
-    match INTERRUPT_CHECK.get() {
-        // On the pool, a check that takes a lock could wait for a thread that waits for the pool.
-        Some(is_interrupted) if rayon::current_thread_index().is_none() && is_interrupted() => {
-            Err(Error::new(ErrorKind::Interrupted, "interrupted"))
-        }
-        _ => Ok(()),
-    }
-}
 
 pub fn unexpected() -> Error {
     Error::new(ErrorKind::Io, "the daemon's reply does not fit the request")

@@ -7,14 +7,14 @@ use std::{
 
 use super::{
     Client, Table, Value, View,
-    connection::{check_interrupt, unexpected},
+    connection::unexpected,
     on_disk::{Chunks, Witness},
     value::Stored,
 };
 use crate::{
     protocol::{Found, Frame, Mode, Place, Reply, Request},
     shm::fork::PrivateFd,
-    types::{Context, ErrorKind, Result, limits::check_batch_len, units::millis},
+    types::{Context, ErrorKind, Result, check_interrupt, limits::check_batch_len, units::millis},
 };
 
 impl Client {

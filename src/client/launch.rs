@@ -12,10 +12,10 @@ use std::{
     time::Duration,
 };
 
-use super::{Client, connection::check_interrupt};
+use super::Client;
 use crate::{
     shm::{self, fork::Generation},
-    types::{Context, Error, ErrorKind, Result, paths::READY_PREFIX},
+    types::{Context, Error, ErrorKind, Result, check_interrupt, paths::READY_PREFIX},
 };
 
 const LOCK_INTERVAL: Duration = Duration::from_millis(5);

@@ -19,7 +19,6 @@ use std::{
     sync::Arc,
 };
 
-pub use connection::set_interrupt_check;
 pub use draft::Draft;
 pub use launch::PrivateDaemon;
 pub use put::PutOptions;

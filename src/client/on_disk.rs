@@ -2,11 +2,11 @@
 
 use std::{fs::File, io, os::unix::fs::FileExt, sync::Arc};
 
-use super::{Client, connection::check_interrupt};
+use super::Client;
 use crate::{
     codec::ReadAt,
     protocol::{ChunkLayout, Request},
-    types::{Error, ErrorKind, Result},
+    types::{Error, ErrorKind, Result, check_interrupt},
 };
 
 /// The file is never changed, so its descriptor is as good as a mapping: it outlasts the name and

@@ -12,14 +12,16 @@ use arrow_buffer::Buffer;
 
 use super::{
     View,
-    connection::{Lease, check_interrupt, unexpected},
+    connection::{Lease, unexpected},
     view::borrow,
     waves,
 };
 use crate::{
     protocol::{Body, Reply, Request},
     shm::{Extent, FRAME_BYTES, Mapping, copy_pieces, fork::PrivateFd},
-    types::{Error, ErrorKind, Level, Result, Tier, limits::MAX_INLINE_BYTES, parallel},
+    types::{
+        Error, ErrorKind, Level, Result, Tier, check_interrupt, limits::MAX_INLINE_BYTES, parallel,
+    },
 };
 
 /// Below this, a mapping's page faults cost more than the kernel's copy, and threads do not pay.

@@ -32,7 +32,7 @@ pub struct Table {
 enum Form {
     Flat(Buffer),
     Packed(TableDecoder, Witness),
-    Checkpoint(Checkpoint),
+    Checkpoint(Checkpoint, Vec<usize>),
     Loaded(Arc<[RecordBatch]>),
 }
 
@@ -48,10 +48,12 @@ impl Table {
         Ok(Self::loaded(batches.schema(), batches.collect::<Result<_, _>>()?))
     }
 
-    /// The table in a checkpoint, which is read when it is scanned.
-    pub fn from_checkpoint(checkpoint: Checkpoint) -> Result<Self> {
-        let (schema, rows) = (checkpoint.batches(None)?.schema(), checkpoint.rows().unwrap_or(0));
-        Ok(Self::new(Form::Checkpoint(checkpoint), schema, rows))
+    /// The table in a checkpoint, or some of its partitions. It is read when it is scanned.
+    pub fn from_checkpoint(checkpoint: Checkpoint, partitions: Option<Vec<usize>>) -> Result<Self> {
+        let partitions = partitions.unwrap_or_else(|| (0..checkpoint.partitions()).collect());
+        let schema = checkpoint.batches_of(partitions.clone(), None)?.schema();
+        let rows = checkpoint.rows_in(&partitions);
+        Ok(Self::new(Form::Checkpoint(checkpoint, partitions), schema, rows))
     }
 
     /// `stream` must have come from the store as a table, and not been written to since.
@@ -137,7 +139,9 @@ impl Table {
         let (schema, projection) = (self.stored_schema.clone(), self.projection.as_deref());
         match &self.form {
             Form::Flat(stream) => read_stored(stream.clone(), projection),
-            Form::Checkpoint(checkpoint) => checkpoint.batches(projection),
+            Form::Checkpoint(checkpoint, partitions) => {
+                checkpoint.batches_of(partitions.clone(), projection)
+            }
             Form::Packed(decoder, witness) => {
                 let (mut batches, witness) = (decoder.batches(projection)?, witness.clone());
                 let mut next = move || batches.next().transpose();

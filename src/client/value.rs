@@ -6,14 +6,13 @@ use rayon::prelude::*;
 
 use super::{
     Table, View,
-    connection::check_interrupt,
     on_disk::{Chunks, Witness},
     waves::{self, Waves},
 };
 use crate::{
     codec::{BytesDecoder, ReadAt},
     shm::FRAME_BYTES,
-    types::{Error, Kind, Meta, Result, parallel},
+    types::{Error, Kind, Meta, Result, check_interrupt, parallel},
 };
 
 /// A table on disk up to this size is fetched whole, and so keeps no file open.

@@ -10,10 +10,9 @@ use std::{
 use arrow_array::RecordBatchReader;
 use arrow_buffer::Buffer;
 
-use super::connection::check_interrupt;
 use crate::{
     codec::{ReadAt, flat},
-    types::Result,
+    types::{Result, check_interrupt},
 };
 
 /// Enough to be copied or encoded on all cores. Only the last wave has less.

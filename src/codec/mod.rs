@@ -37,6 +37,7 @@ pub(crate) mod schema;
 mod table;
 #[cfg(test)]
 mod tests;
+mod unify;
 mod validate;
 mod work;
 
@@ -46,5 +47,6 @@ pub use read_at::ReadAt;
 pub use schema::{MAX_SCHEMA_DEPTH, MAX_SCHEMA_FIELDS, project};
 pub(crate) use table::Tuning;
 pub use table::{ColumnUsage, TableDecoder, TableEncoder};
+pub(crate) use unify::{conform, unify};
 pub use validate::validate;
 pub(crate) use work::batch_reader;

@@ -2,12 +2,17 @@
 
 mod error;
 mod info;
+mod interrupt;
 mod level;
 pub mod limits;
 pub mod parallel;
 pub mod paths;
+mod per_process;
 pub mod units;
 
 pub use error::{Context, Error, ErrorKind, Result};
 pub use info::{Info, Kind, Meta, Stats, TierStats, Tiers};
+pub use interrupt::set_interrupt_check;
+pub(crate) use interrupt::{INTERRUPT_INTERVAL, check_interrupt};
 pub use level::{Level, Tier};
+pub(crate) use per_process::PerProcess;

@@ -187,7 +187,7 @@ class Store:
 
     def checkpoint(self, name: str, path: Path | None = None) -> str:
         """Writes a value as a checkpoint, by default under --checkpoint-dir. Returns its path."""
-        return os.fspath(self._client.checkpoint(name, path))
+        return self._client.checkpoint(name, path)
 
     def restore(
         self,

@@ -23,9 +23,14 @@ pub fn write_checkpoint(
 }
 
 #[pyfunction]
-pub fn read_checkpoint(py: Python, path: PathBuf, columns: Option<Vec<String>>) -> PyResult<Table> {
+pub fn read_checkpoint(
+    py: Python,
+    path: PathBuf,
+    columns: Option<Vec<String>>,
+    partitions: Option<Vec<usize>>,
+) -> PyResult<Table> {
     detached(py, || {
-        let table = blockd::Table::from_checkpoint(Checkpoint::open(&path)?)?;
+        let table = blockd::Table::from_checkpoint(Checkpoint::open(&path)?, partitions)?;
         columns.map_or(Ok(table.clone()), |columns| table.select(&columns))
     })
     .map(Table)

@@ -130,8 +130,8 @@ impl Client {
         detached(py, || self.0.persist(name, level))
     }
 
-    fn checkpoint(&self, py: Python, name: &str, path: Option<PathBuf>) -> PyResult<PathBuf> {
-        detached(py, || Ok(self.0.checkpoint(name, path.as_deref())?.path().to_owned()))
+    fn checkpoint(&self, py: Python, name: &str, path: Option<PathBuf>) -> PyResult<OsString> {
+        detached(py, || Ok(self.0.checkpoint(name, path.as_deref())?.path().into()))
     }
 
     fn restore(

@@ -1,0 +1,193 @@
+//! A checkpoint's directory on a local file system.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Write},
+    os::{fd::AsRawFd, unix::fs::FileExt},
+    path::{self, Path, PathBuf},
+    sync::{Arc, Mutex, PoisonError},
+};
+
+use super::{
+    directory::{self, Directory, Listing, Writing, taken},
+    manifest::MANIFEST_FILE,
+};
+use crate::{
+    codec::ReadAt,
+    types::{Error, ErrorKind, Result},
+};
+
+/// Gathers the small chunks of a wide table. Larger writes go straight through.
+const WRITE_BUFFER_BYTES: usize = 256 << 10;
+
+/// The disk is set to work after this much, so that little is left for the final sync.
+const WRITEBACK_BYTES: u64 = 1 << 20;
+
+/// Makes `path` hold `bytes`, durably. After a crash it holds them all, or what it held before.
+///
+/// The bytes pass through `path` with `.tmp` appended, so a path must have one writer at a time.
+pub fn commit_file(path: &Path, bytes: &[u8]) -> Result<()> {
+    let path = path::absolute(path)?;
+    let mut temporary = path.clone().into_os_string();
+    temporary.push(".tmp");
+    let mut file = File::create(&temporary)?;
+    (file.write_all(bytes))
+        .and_then(|()| file.sync_all())
+        .and_then(|()| fs::rename(&temporary, &path))
+        .inspect_err(|_| drop(fs::remove_file(&temporary)))?;
+    path.parent().map_or(Ok(()), sync_directory)
+}
+
+fn sync_directory(path: &Path) -> Result<()> {
+    Ok(File::open(path)?.sync_all()?)
+}
+
+#[derive(Debug)]
+pub struct Local {
+    /// Absolute, since parts are opened long after it is given.
+    path: PathBuf,
+    /// Outermost first.
+    made_directories: Vec<PathBuf>,
+    /// The last file. It is synced after the next is written, by when that takes no waiting.
+    unsynced: Mutex<Option<File>>,
+}
+
+impl Local {
+    pub fn new(path: &Path) -> Result<Self> {
+        let path = path::absolute(path)?;
+        Ok(Self { path, made_directories: Vec::new(), unsynced: Mutex::default() })
+    }
+
+    fn sync_earlier(&self, latest: Option<File>) -> Result<()> {
+        let mut unsynced = self.unsynced.lock().unwrap_or_else(PoisonError::into_inner);
+        let earlier = std::mem::replace(&mut *unsynced, latest);
+        drop(unsynced);
+        Ok(earlier.map_or(Ok(()), |earlier| earlier.sync_all())?)
+    }
+}
+
+impl Directory for Local {
+    fn path(&self) -> &Path {
+        &self.path
+    }
+
+    fn list(&self) -> Result<Listing> {
+        let files = fs::read_dir(&self.path).map_err(|error| match error.kind() {
+            _ if self.path.is_file() => {
+                Error::invalid("it is a file, not a checkpoint. Give the checkpoint's directory.")
+            }
+            io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => {
+                Error::new(ErrorKind::NotFound, "there is no such directory")
+            }
+            _ => error.into(),
+        })?;
+        let mut listing = Listing::new();
+        for file in files {
+            let file = file?;
+            // A link to nothing counts as missing.
+            if let (Ok(name), Ok(found)) = (file.file_name().into_string(), file.path().metadata())
+            {
+                listing.insert(name, found.len());
+            }
+        }
+        Ok(listing)
+    }
+
+    fn open(&self, name: &str) -> Result<Arc<dyn ReadAt>> {
+        let file = File::open(self.path.join(name)).map_err(damage)?;
+        Ok(Arc::new(StoredFile { size: file.metadata()?.len(), file }))
+    }
+
+    fn claim(&mut self, first_file: &str) -> Result<()> {
+        let missing: Vec<_> = self.path.ancestors().take_while(|dir| !dir.exists()).collect();
+        for directory in missing.into_iter().rev() {
+            match fs::create_dir(directory) {
+                Ok(()) => self.made_directories.push(directory.to_owned()),
+                Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if !self.path.is_dir() || fs::read_dir(&self.path)?.next().is_some() {
+            return Err(taken());
+        }
+        match File::create_new(self.path.join(first_file)) {
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(taken()),
+            made => Ok(made.map(drop)?),
+        }
+    }
+
+    fn write(&self, name: &str, write: Writing) -> Result<()> {
+        let file = File::create(self.path.join(name))?;
+        let mut out = BufWriter::with_capacity(
+            WRITE_BUFFER_BYTES,
+            Writeback { file, written_bytes: 0, started_bytes: 0 },
+        );
+        write(&mut out)?;
+        self.sync_earlier(Some(out.into_inner().map_err(io::IntoInnerError::into_error)?.file))
+    }
+
+    fn commit(&self, manifest: &[u8]) -> Result<()> {
+        // The manifest goes last, so that a crash cannot leave it without one of its parts.
+        self.sync_earlier(None)?;
+        sync_directory(&self.path)?;
+        self.made_directories.iter().filter_map(|dir| dir.parent()).try_for_each(sync_directory)?;
+        commit_file(&self.path.join(MANIFEST_FILE), manifest)
+    }
+
+    fn abandon(&self, files: &[String]) {
+        files.iter().for_each(|file| drop(fs::remove_file(self.path.join(file))));
+        self.made_directories.iter().rev().for_each(|dir| drop(fs::remove_dir(dir)));
+    }
+}
+
+/// Read and not mapped, so that a file cut short under a reader is an error and not `SIGBUS`.
+struct StoredFile {
+    file: File,
+    size: u64,
+}
+
+impl ReadAt for StoredFile {
+    fn size(&self) -> u64 {
+        self.size
+    }
+
+    fn read_into(&self, offset: u64, out: &mut [u8]) -> Result<()> {
+        self.file.read_exact_at(out, offset).map_err(damage)
+    }
+}
+
+fn damage(error: io::Error) -> Error {
+    match error.kind() {
+        io::ErrorKind::NotFound => directory::missing(),
+        io::ErrorKind::UnexpectedEof => directory::cut_short(),
+        _ => error.into(),
+    }
+}
+
+/// A file whose bytes start on their way to the disk as they are written.
+struct Writeback {
+    file: File,
+    written_bytes: u64,
+    started_bytes: u64,
+}
+
+impl Write for Writeback {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let len = self.file.write(bytes)?;
+        self.written_bytes += len as u64;
+        // A page that is still being filled would be written twice.
+        let (start, end) =
+            (self.started_bytes, self.written_bytes / WRITEBACK_BYTES * WRITEBACK_BYTES);
+        if end > start {
+            let (file, flags) = (self.file.as_raw_fd(), libc::SYNC_FILE_RANGE_WRITE);
+            // SAFETY: the call takes no pointers. It is only a hint: the sync reports any failure.
+            unsafe { libc::sync_file_range(file, start as _, (end - start) as _, flags) };
+            self.started_bytes = end;
+        }
+        Ok(len)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.file.flush()
+    }
+}
