@@ -154,7 +154,7 @@ impl Page<'_> {
         }
         if !compact {
             // Each step takes time at every read, so it must pay well.
-            candidates.iter_mut().for_each(|(bits, _)| *bits = 1.08 * *bits + 0.25);
+            candidates.iter_mut().for_each(|(bits, _)| *bits = 1.15 * *bits + 0.25);
         }
         candidates.push((direct, Candidate::Direct));
         candidates

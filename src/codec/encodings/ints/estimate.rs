@@ -15,9 +15,10 @@ static WEIGHTS: LazyLock<Vec<f32>> = LazyLock::new(|| {
 });
 
 /// What `bits` of entropy-coded output are worth. They are several times as slow to read as packed
-/// ones, which only the compact setting ignores.
+/// ones, which only the compact setting ignores. So they must save three bits in seven, or else
+/// seven bits of each value.
 pub fn with_toll(bits: f32, compact: bool) -> f32 {
-    if compact { bits } else { bits + (bits / 4.0).min(1.5) }
+    if compact { bits } else { bits + (0.75 * bits).min(7.0) }
 }
 
 /// Stretches from all over a page, one after another.
@@ -85,9 +86,9 @@ impl Sample {
             let weight: f32 = counts.as_chunks().0.iter().map(weight).sum();
             // A small sample looks more even than it is: Miller and Madow's correction.
             let unseen = counts.iter().filter(|&&count| count > 0).count() as f32 / len;
-            with_toll(len.log2() - weight / len + unseen, self.compact).min(8.0)
+            (len.log2() - weight / len + unseen).min(8.0)
         });
-        planes.sum()
+        with_toll(planes.sum(), self.compact)
     }
 
     /// What to subtract from values within `bounds` so that the usual ones share their high bytes.
