@@ -70,7 +70,7 @@ pub fn read(shape: Shape, width: usize, input: &mut Input) -> Result<Block> {
         1 => read_words(input, bytemuck::cast_slice_mut(values), |v, word| *v = word as u8),
         2 => read_words(input, bytemuck::cast_slice_mut(values), |v, word| *v = word as u16),
         4 => read_words(input, bytemuck::cast_slice_mut(values), |v, word| *v = word as u32),
-        8 => ints::read_all(input, bytemuck::cast_slice_mut(values)),
+        8 => read_words(input, bytemuck::cast_slice_mut(values), |v, word| *v = word),
         16 => read_wide::<2>(input, bytemuck::cast_slice_mut(values)),
         _ => read_wide::<4>(input, bytemuck::cast_slice_mut(values)),
     }?;
@@ -81,12 +81,15 @@ pub fn read(shape: Shape, width: usize, input: &mut Input) -> Result<Block> {
 }
 
 fn read_words<T>(input: &mut Input, values: &mut [T], store: impl Fn(&mut T, i64)) -> Result<()> {
-    ints::read_pages(values.len(), input, |first, page| {
-        vectorized!(for (value, &word) in values[first..].iter_mut().zip(&*page) {
-            store(value, word);
-        });
+    ints::read_pieces(values.len(), input, |first, piece| {
+        vectorized!(store_all(&mut values[first..], piece, &store));
         Ok(())
     })
+}
+
+#[inline(always)]
+fn store_all<T>(slots: &mut [T], words: &[i64], store: impl Fn(&mut T, i64)) {
+    slots.iter_mut().zip(words).for_each(|(slot, &word)| store(slot, word));
 }
 
 fn read_wide<const WORDS: usize>(input: &mut Input, values: &mut [i64]) -> Result<()> {

@@ -58,6 +58,11 @@ pub fn spread(slots: &mut [u8], width: usize, nulls: &NullBuffer) {
 pub fn spread_offsets<O: Copy>(offsets: &mut [O], nulls: &NullBuffer) {
     let mut count = nulls.len() - nulls.null_count();
     for (first, rows, valid) in words_backwards(nulls) {
+        if valid == u64::MAX {
+            offsets.copy_within(count + 1 - rows..=count, first + 1);
+            count -= rows;
+            continue;
+        }
         for row in (0..rows).rev() {
             offsets[first + row + 1] = offsets[count];
             count -= (valid >> row & 1) as usize;

@@ -88,6 +88,7 @@ impl<'a> Input<'a> {
         Self { unread: stored, plain_bytes, memory }
     }
 
+    #[inline]
     pub fn byte(&mut self) -> Result<u8> {
         self.unread.split_off_first().copied().ok_or_else(malformed)
     }
@@ -100,6 +101,7 @@ impl<'a> Input<'a> {
         Some(self.number()?).filter(|&number| number <= limit).ok_or_else(malformed)
     }
 
+    #[inline]
     pub(super) fn signed(&mut self) -> Result<i64> {
         self.varint()
     }
@@ -110,6 +112,7 @@ impl<'a> Input<'a> {
         Ok(number)
     }
 
+    #[inline]
     pub(super) fn bytes(&mut self, len: usize) -> Result<&'a [u8]> {
         self.unread.split_off(..len).ok_or_else(malformed)
     }

@@ -4,7 +4,7 @@
 
 use std::array;
 
-use super::{Plan, estimate::Sample};
+use super::{Plan, Take, estimate::Sample};
 use crate::{
     codec::encodings::{
         Encoding, Input, Output, scratch::Scratch, simd::vectorized, wire::require,
@@ -59,7 +59,12 @@ impl Fit {
 
     #[inline(always)]
     fn bits(self, digits: i64) -> i64 {
-        let value = digits as f64 / self.power;
+        self.bits_of(digits as f64)
+    }
+
+    #[inline(always)]
+    fn bits_of(self, digits: f64) -> i64 {
+        let value = digits / self.power;
         match self.float {
             Float::Single => (value as f32).to_bits().into(),
             Float::Double => value.to_bits() as i64,
@@ -108,14 +113,32 @@ pub fn write(values: &[i64], fit: Fit, plan: Plan, out: &mut Output) -> Result<(
     super::write(&page, plan.only(&[Encoding::Runs, Encoding::Dictionary]), out)
 }
 
-pub fn read(input: &mut Input, page: &mut [i64], depth: usize) -> Result<()> {
+pub fn read(input: &mut Input, len: usize, depth: usize, take: Take) -> Result<()> {
     let (width, exponent) = (input.byte()?, usize::from(input.byte()?));
     require(matches!(width, 4 | 8) && exponent <= MAX_EXPONENT)?;
     let fit = Fit::new(if width == 4 { Float::Single } else { Float::Double }, exponent);
-    super::read(input, page, depth)?;
-    let corrections = super::read_new(input, page.len(), depth)?;
-    vectorized!(for (value, correction) in page.iter_mut().zip(&*corrections) {
-        *value = fit.bits(*value).wrapping_add(*correction);
-    });
-    Ok(())
+    let digits = super::read_new(input, len, depth)?;
+    let mut digits = &*digits;
+    super::read(input, len, depth, &mut |piece| {
+        let now;
+        (now, digits) = digits.split_at(piece.len());
+        vectorized!(correct(fit, now, piece));
+        take(piece)
+    })
+}
+
+/// Adds to each of `corrections` the bits that its digits stand for.
+#[inline(always)]
+fn correct(fit: Fit, digits: &[i64], corrections: &mut [i64]) {
+    // AVX2 cannot convert integers of 64 bits, but those of 52 can go through the rounder.
+    let are_small = digits.iter().fold(0, |all, n| all | n.wrapping_add(1 << 51)) >> 52 == 0;
+    let pairs = corrections.iter_mut().zip(digits);
+    if are_small {
+        for (value, &digits) in pairs {
+            let digits = f64::from_bits(ROUNDER.to_bits().wrapping_add_signed(digits)) - ROUNDER;
+            *value = value.wrapping_add(fit.bits_of(digits));
+        }
+    } else {
+        pairs.for_each(|(value, &digits)| *value = value.wrapping_add(fit.bits(digits)));
+    }
 }

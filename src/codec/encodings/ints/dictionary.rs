@@ -1,6 +1,6 @@
 //! The distinct values, and for each value its place among them.
 
-use super::{Bounds, Plan, estimate::with_toll};
+use super::{Bounds, Plan, Take, estimate::with_toll};
 use crate::{
     codec::encodings::{
         Encoding::{self, Decimal, Delta, Runs, Scaled},
@@ -58,12 +58,23 @@ pub fn write(values: &[i64], bounds: Bounds, plan: Plan, out: &mut Output) -> Re
     Ok(true)
 }
 
-pub fn read(input: &mut Input, page: &mut [i64], depth: usize) -> Result<()> {
-    let count = input.number_up_to(page.len())?;
+pub fn read(input: &mut Input, len: usize, depth: usize, take: Take) -> Result<()> {
+    let count = input.number_up_to(len)?;
     let entries = &*super::read_new(input, count, depth)?;
-    super::read(input, page, depth)?;
-    for value in page {
-        *value = *entries.get(*value as usize).ok_or_else(malformed)?;
+    super::read(input, len, depth, &mut |piece| {
+        look_up(entries, piece).ok_or_else(malformed)?;
+        take(piece)
+    })
+}
+
+fn look_up(entries: &[i64], codes: &mut [i64]) -> Option<()> {
+    let (groups, rest) = codes.as_chunks_mut::<8>();
+    for group in groups {
+        let mut found = [0; 8];
+        for n in 0..found.len() {
+            found[n] = *entries.get(group[n] as usize)?;
+        }
+        *group = found;
     }
-    Ok(())
+    rest.iter_mut().try_for_each(|code| entries.get(*code as usize).map(|&entry| *code = entry))
 }

@@ -26,6 +26,13 @@ pub const PAGE_VALUES: usize = 128 << 10;
 /// The most pages within one another. It is part of the format.
 const MAX_DEPTH: usize = 8;
 
+/// A page is read in pieces of at most this many values. Each goes through every encoding while it
+/// is in the nearest cache, which a page would not fit in.
+const PIECE_VALUES: usize = packed::BLOCK_VALUES;
+
+/// Takes the next piece of a page, and may overwrite it.
+type Take<'a> = &'a mut dyn FnMut(&mut [i64]) -> Result<()>;
+
 /// Appends `count` integers. `fill` is given each page, and the place of its first value.
 pub fn write_pages(
     count: usize,
@@ -40,44 +47,75 @@ pub fn write_pages(
     })
 }
 
-/// Reads `count` integers. `take` is given each page, and the place of its first value.
-pub fn read_pages(
+/// Reads `count` integers. `take` is given each piece, and the place of its first value.
+pub fn read_pieces(
     count: usize,
     input: &mut Input,
     mut take: impl FnMut(usize, &mut [i64]) -> Result<()>,
 ) -> Result<()> {
-    (0..count)
-        .step_by(PAGE_VALUES)
-        .try_for_each(|first| take(first, &mut read_new(input, PAGE_VALUES.min(count - first), 1)?))
+    let mut done = 0;
+    (0..count).step_by(PAGE_VALUES).try_for_each(|first| {
+        read(input, PAGE_VALUES.min(count - first), 1, &mut |piece| {
+            done += piece.len();
+            take(done - piece.len(), piece)
+        })
+    })
 }
 
-/// Reads integers straight into `values`.
-pub fn read_all(input: &mut Input, values: &mut [i64]) -> Result<()> {
-    values.chunks_mut(PAGE_VALUES).try_for_each(|page| read(input, page, 1))
-}
-
+/// Reads a whole page, for an encoding that needs it beside a later one.
 fn read_new(input: &mut Input, len: usize, depth: usize) -> Result<Scratch> {
-    let mut page = Scratch::new(len);
-    read(input, &mut page, depth)?;
+    let (mut page, mut done) = (Scratch::new(len), 0);
+    read(input, len, depth, &mut |piece| {
+        page[done..][..piece.len()].copy_from_slice(piece);
+        done += piece.len();
+        Ok(())
+    })?;
     Ok(page)
 }
 
-fn read(input: &mut Input, page: &mut [i64], depth: usize) -> Result<()> {
+/// Gives `take` the `len` values of a page in order, and never more.
+fn read(input: &mut Input, len: usize, depth: usize, take: Take) -> Result<()> {
     if depth > MAX_DEPTH {
         return Err(Error::corrupt("the encodings are nested too deeply"));
     }
     match input.encoding()? {
-        Encoding::Constant => input.signed().map(|value| vectorized!(page.fill(value))),
-        Encoding::Packed => packed::read(input, page),
-        Encoding::Planes => planes::read(input, page),
-        Encoding::Delta => delta::read(input, page, depth + 1),
-        Encoding::Runs => runs::read(input, page, depth + 1),
-        Encoding::Dictionary => dictionary::read(input, page, depth + 1),
-        Encoding::Scaled => scaled::read(input, page, depth + 1),
-        Encoding::Decimal => decimal::read(input, page, depth + 1),
+        Encoding::Constant => {
+            let value = input.signed()?;
+            make_pieces(len, take, |_, piece| {
+                vectorized!(piece.fill(value));
+                Ok(())
+            })
+        }
+        Encoding::Packed => packed::read(input, len, take),
+        Encoding::Planes => planes::read(input, len, take),
+        Encoding::Delta => delta::read(input, len, depth + 1, take),
+        Encoding::Runs => runs::read(input, len, depth + 1, take),
+        Encoding::Dictionary => dictionary::read(input, len, depth + 1, take),
+        Encoding::Scaled => scaled::read(input, len, depth + 1, take),
+        Encoding::Decimal => decimal::read(input, len, depth + 1, take),
         other => Err(other.misplaced()),
     }
 }
+
+/// Gives `take` `len` values. `fill` is given each piece, and the place of its first value.
+#[inline(always)]
+fn make_pieces(
+    len: usize,
+    take: Take,
+    mut fill: impl FnMut(usize, &mut [i64]) -> Result<()>,
+) -> Result<()> {
+    let mut room = Aligned([0; PIECE_VALUES]);
+    for first in (0..len).step_by(PIECE_VALUES) {
+        let piece = &mut room.0[..PIECE_VALUES.min(len - first)];
+        fill(first, piece)?;
+        take(piece)?;
+    }
+    Ok(())
+}
+
+/// No vector of it straddles two cache lines.
+#[repr(align(64))]
+struct Aligned<T>(T);
 
 /// The least and the greatest of some values.
 #[derive(Clone, Copy)]

@@ -1,6 +1,6 @@
 //! Blocks of values, each as its distance from the block's least, in as few bits as it takes.
 
-use super::Bounds;
+use super::{Bounds, Take};
 use crate::{
     codec::encodings::{Encoding, Input, Output, simd::vectorized, wire::require},
     types::Result,
@@ -65,9 +65,9 @@ fn pack<const N: usize>(block: &[i64], base: i64, width: usize, bytes: &mut [u8;
     store(rest);
 }
 
-pub fn read(input: &mut Input, page: &mut [i64]) -> Result<()> {
+pub fn read(input: &mut Input, len: usize, take: Take) -> Result<()> {
     let mut base = 0i64;
-    for block in page.chunks_mut(BLOCK_VALUES) {
+    super::make_pieces(len, take, |_, block| {
         base = base.wrapping_add(input.signed()?);
         let width = usize::from(input.byte()?);
         require(width <= MAX_NARROW_BITS || width == 64)?;
@@ -80,8 +80,8 @@ pub fn read(input: &mut Input, page: &mut [i64]) -> Result<()> {
             padded[..bytes.len()].copy_from_slice(bytes);
             unpack(&padded, base, width, block);
         }
-    }
-    Ok(())
+        Ok(())
+    })
 }
 
 fn unpack(bytes: &[u8], base: i64, width: usize, block: &mut [i64]) {
@@ -100,32 +100,51 @@ fn unpack(bytes: &[u8], base: i64, width: usize, block: &mut [i64]) {
     }
 }
 
-/// Eight values take `width` bytes, so every group has the same layout. Each pair of values lies
-/// in one load of 16 bytes, from which a shuffle gives each its own word.
+/// Up to this width, one load of 16 bytes holds eight values. Beyond it, a load holds a pair.
+#[cfg(target_arch = "x86_64")]
+const MAX_ONE_LOAD_BITS: usize = 16;
+
+/// For each width and each of eight values: the shuffle that gives the value its own word, from the
+/// load that holds it, and then its shift in that word.
+#[cfg(target_arch = "x86_64")]
+static LANES: [[[u64; 8]; 2]; 65] = {
+    let (mut lanes, mut at) = ([[[0; 8]; 2]; 65], 0);
+    while at < 8 * lanes.len() {
+        let (width, n) = (at / 8, at % 8);
+        let load = if width <= MAX_ONE_LOAD_BITS { 0 } else { (n & !1) * width / 8 };
+        let start = (n * width / 8 - load) as u64;
+        lanes[width][0][n] = 0x0706_0504_0302_0100 + 0x0101_0101_0101_0101 * start;
+        lanes[width][1][n] = (n * width % 8) as u64;
+        at += 1;
+    }
+    lanes
+};
+
+/// Eight values take `width` bytes, so every group has the same layout.
 #[cfg(target_arch = "x86_64")]
 #[target_feature(enable = "avx2")]
 fn unpack_avx2(bytes: &[u8], base: i64, width: usize, mask: u64, groups: &mut [[i64; 8]]) {
-    use std::{arch::x86_64::*, array};
+    use std::arch::x86_64::*;
 
-    use bytemuck::{cast, pod_read_unaligned};
+    use bytemuck::cast;
 
-    let start = |n: usize| n * width / 8;
-    let vectors = |lane: &dyn Fn(usize) -> usize| -> [__m256i; 2] {
-        cast::<[u64; 8], _>(array::from_fn(|n| lane(n) as u64))
-    };
-    let shifts = vectors(&|n| n * width % 8);
-    let shuffles =
-        vectors(&|n| 0x0706_0504_0302_0100 + 0x0101_0101_0101_0101 * (start(n) - start(n & !1)));
+    let [shuffles, shifts]: [[__m256i; 2]; 2] = cast(LANES[width]);
     let (base, mask) = (_mm256_set1_epi64x(base), _mm256_set1_epi64x(mask as i64));
-    let pairs = [0, 2, 4, 6].map(|n| start(n).min(48));
+    let values = |loaded: __m256i, half: usize| {
+        let words = _mm256_srlv_epi64(_mm256_shuffle_epi8(loaded, shuffles[half]), shifts[half]);
+        _mm256_add_epi64(_mm256_and_si256(words, mask), base)
+    };
+    assert!(bytes.len() >= groups.len() * width + 16);
     for (number, group) in groups.iter_mut().enumerate() {
-        let bytes = &bytes[number * width..][..64];
-        let load = |pair: usize| pod_read_unaligned(&bytes[pairs[pair]..][..16]);
-        for (half, values) in group.as_chunks_mut::<4>().0.iter_mut().enumerate() {
-            let loaded = _mm256_set_m128i(load(2 * half + 1), load(2 * half));
-            let words =
-                _mm256_srlv_epi64(_mm256_shuffle_epi8(loaded, shuffles[half]), shifts[half]);
-            *values = cast(_mm256_add_epi64(_mm256_and_si256(words, mask), base));
-        }
+        // SAFETY: each value of a group starts within the group's `width` bytes, and 16 more
+        // follow the last group.
+        let load = |value: usize| unsafe {
+            _mm_loadu_si128(bytes.as_ptr().add(number * width + value * width / 8).cast())
+        };
+        let [low, high] = match width {
+            ..=MAX_ONE_LOAD_BITS => [_mm256_broadcastsi128_si256(load(0)); 2],
+            _ => [_mm256_set_m128i(load(2), load(0)), _mm256_set_m128i(load(6), load(4))],
+        };
+        *group = cast([values(low, 0), values(high, 1)]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::array;
 
-use super::Bounds;
+use super::{Bounds, Take};
 use crate::{
     codec::encodings::{
         Encoding, Input, Output, bytes, scratch::Scratch, simd::vectorized, wire::malformed,
@@ -47,23 +47,22 @@ pub fn write(values: &[i64], base: i64, bounds: Bounds, out: &mut Output) -> Res
     Ok(())
 }
 
-pub fn read(input: &mut Input, page: &mut [i64]) -> Result<()> {
+pub fn read(input: &mut Input, len: usize, take: Take) -> Result<()> {
     let base = input.signed()?;
     match input.byte()? {
-        1 => join::<1>(input, base, page),
-        2 => join::<2>(input, base, page),
-        3 => join::<3>(input, base, page),
-        4 => join::<4>(input, base, page),
-        5 => join::<5>(input, base, page),
-        6 => join::<6>(input, base, page),
-        7 => join::<7>(input, base, page),
-        8 => join::<8>(input, base, page),
+        1 => join::<1>(input, base, len, take),
+        2 => join::<2>(input, base, len, take),
+        3 => join::<3>(input, base, len, take),
+        4 => join::<4>(input, base, len, take),
+        5 => join::<5>(input, base, len, take),
+        6 => join::<6>(input, base, len, take),
+        7 => join::<7>(input, base, len, take),
+        8 => join::<8>(input, base, len, take),
         _ => Err(malformed()),
     }
 }
 
-fn join<const N: usize>(input: &mut Input, base: i64, page: &mut [i64]) -> Result<()> {
-    let len = page.len();
+fn join<const N: usize>(input: &mut Input, base: i64, len: usize, take: Take) -> Result<()> {
     let mut scratch = Scratch::new(len);
     let mut room = bytemuck::cast_slice_mut::<_, u8>(&mut scratch);
     let mut planes: [&[u8]; N] = [&[]; N];
@@ -77,15 +76,17 @@ fn join<const N: usize>(input: &mut Input, base: i64, page: &mut [i64]) -> Resul
             }
         };
     }
-    vectorized!(interleave(planes, base, page));
-    Ok(())
+    super::make_pieces(len, take, |first, piece| {
+        vectorized!(interleave(planes, first, base, piece));
+        Ok(())
+    })
 }
 
 #[inline(always)]
-fn interleave<const N: usize>(planes: [&[u8]; N], base: i64, page: &mut [i64]) {
-    let planes: [_; N] = array::from_fn(|plane| &planes[plane][..page.len()]);
-    for n in 0..page.len() {
+fn interleave<const N: usize>(planes: [&[u8]; N], first: usize, base: i64, piece: &mut [i64]) {
+    let planes: [_; N] = array::from_fn(|plane| &planes[plane][first..][..piece.len()]);
+    for n in 0..piece.len() {
         let bytes = (0..N).map(|plane| i64::from(planes[plane][n]) << (8 * plane));
-        page[n] = base.wrapping_add(bytes.fold(0, |value, byte| value | byte));
+        piece[n] = base.wrapping_add(bytes.fold(0, |value, byte| value | byte));
     }
 }

@@ -1,6 +1,6 @@
 //! Each run of equal values as the value and its length.
 
-use super::Plan;
+use super::{Aligned, PIECE_VALUES, Plan, Take};
 use crate::{
     codec::encodings::{
         Encoding, Input, Output,
@@ -47,22 +47,45 @@ pub fn write(values: &[i64], runs: usize, plan: Plan, out: &mut Output) -> Resul
     super::write(&lengths, plan.derived().only(&[]), out)
 }
 
-pub fn read(input: &mut Input, page: &mut [i64], depth: usize) -> Result<()> {
-    let runs = input.number_up_to(page.len())?;
+pub fn read(input: &mut Input, len: usize, depth: usize, take: Take) -> Result<()> {
+    let runs = input.number_up_to(len)?;
     let heads = super::read_new(input, runs, depth)?;
-    let lengths = super::read_new(input, runs, depth)?;
-    vectorized!({
-        let mut rest = page;
-        for (&head, &length) in heads.iter().zip(&*lengths) {
-            if let Some(ahead) = rest.first_chunk_mut() {
-                *ahead = [head; SHORT_RUN];
-            }
-            let is_written = length as usize <= SHORT_RUN && rest.len() >= SHORT_RUN;
-            let run = rest.split_off_mut(..length as usize).ok_or_else(malformed)?;
-            if !is_written {
-                run.fill(head);
+    let (mut heads, mut room) = (&*heads, Aligned([0; PIECE_VALUES + SHORT_RUN]));
+    let (mut filled, mut unread) = (0, len);
+    super::read(input, runs, depth, &mut |lengths| {
+        let now;
+        (now, heads) = heads.split_at(lengths.len());
+        let total = lengths.iter().try_fold(0usize, |sum, &len| sum.checked_add(len as usize));
+        unread = total.and_then(|total| unread.checked_sub(total)).ok_or_else(malformed)?;
+        filled = vectorized!(repeat(now, lengths, &mut room.0, filled, take))?;
+        Ok(())
+    })?;
+    require(unread == 0)?;
+    take(&mut room.0[..filled])
+}
+
+/// Adds runs to the `filled` values in `room`, hands on each whole piece, and counts the rest.
+#[inline(always)]
+fn repeat(
+    heads: &[i64],
+    lengths: &[i64],
+    room: &mut [i64; PIECE_VALUES + SHORT_RUN],
+    mut filled: usize,
+    take: Take,
+) -> Result<usize> {
+    for (&head, &length) in heads.iter().zip(lengths) {
+        let mut end = filled + length as usize;
+        loop {
+            room[filled..][..SHORT_RUN].fill(head);
+            filled += SHORT_RUN;
+            if filled >= PIECE_VALUES && end >= PIECE_VALUES {
+                take(&mut room[..PIECE_VALUES])?;
+                (filled, end) = (0, end - PIECE_VALUES);
+            } else if filled >= end {
+                break;
             }
         }
-        require(rest.is_empty())
-    })
+        filled = end;
+    }
+    Ok(filled)
 }

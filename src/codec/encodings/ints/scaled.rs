@@ -1,6 +1,6 @@
 //! Values that are a common step apart, such as whole seconds in nanoseconds, counted in steps.
 
-use super::{Plan, estimate::Sample};
+use super::{Plan, Take, estimate::Sample};
 use crate::{
     codec::encodings::{Encoding, Input, Output, scratch::Scratch, simd::vectorized},
     types::Result,
@@ -45,11 +45,13 @@ fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
 
-pub fn read(input: &mut Input, page: &mut [i64], depth: usize) -> Result<()> {
+pub fn read(input: &mut Input, len: usize, depth: usize, take: Take) -> Result<()> {
     let (base, step) = (input.signed()?, input.signed()?);
-    super::read(input, page, depth)?;
-    vectorized!(for value in page {
-        *value = base.wrapping_add(value.wrapping_mul(step));
-    });
-    Ok(())
+    super::read(input, len, depth, &mut |piece| {
+        let (base, step) = (base, step);
+        vectorized!(for value in &mut *piece {
+            *value = base.wrapping_add(value.wrapping_mul(step));
+        });
+        take(piece)
+    })
 }

@@ -69,9 +69,9 @@ pub fn read_joined(
     let limits = (count.min(text.len() + 1), text.len());
     let entries = Entries::read(limits, is_utf8, input, list::read_text)?;
     let mut end = 0;
-    ints::read_pages(count, input, |first, page| {
-        end = entries.join::<true>(page, text, end)?;
-        take(first, page)
+    ints::read_pieces(count, input, |first, piece| {
+        end = entries.join::<true>(piece, text, end)?;
+        take(first, piece)
     })?;
     require(end == text.len())
 }

@@ -129,8 +129,8 @@ fn read_joined(
 ) -> Result<()> {
     match encoding {
         Encoding::Plain => {
-            list::read_text(input, text)?;
-            list::read_ends(count, text, is_utf8, input, take)
+            let known = list::read_text(input, text)?;
+            list::read_ends(count, text, known, is_utf8, input, take)
         }
         Encoding::Dictionary => dictionary::read_joined(count, is_utf8, input, text, take),
         other => Err(other.misplaced()),

@@ -3,7 +3,7 @@
 
 use super::{
     entries::{self, Entries},
-    list,
+    list::{self, Text},
     rows::{MAX_SHORT_BYTES, Rows, short_key},
 };
 use crate::{
@@ -54,9 +54,10 @@ pub fn write(
     list::write_untokenized(&words, out)?;
     out.number(codes.len());
     entries::write_codes(&codes, &order, out)?;
-    // The whole compresses better than a sample does, so a narrow win is checked.
-    let margin = if out.compact { rival_bytes / 4 } else { 0 };
-    if out.bytes_since(mark) + margin > rival_bytes {
+    // The whole compresses better than a sample does, so the compact setting checks a narrow win.
+    // The default one lets tokens be somewhat larger, since they are so much faster to read.
+    let limit = if out.compact { rival_bytes - rival_bytes / 4 } else { rival_bytes * 5 / 4 };
+    if out.bytes_since(mark) > limit {
         out.improve(mark, |other| bytes::write_text(text, other).map(|()| true))?;
     }
     Ok(())
@@ -97,7 +98,10 @@ fn assign_codes(text: &[u8], ends: &[u64]) -> Option<(Vec<u32>, Vec<u128>)> {
         for (number, mut bits) in ends.iter().copied().enumerate() {
             while bits != 0 {
                 let end = 64 * number + bits.trailing_zeros() as usize + 1;
-                let len = (end - start).min(MAX_SHORT_BYTES);
+                let len = match end - start {
+                    len @ ..=MAX_SHORT_BYTES => len,
+                    _ => cut(&text[start..]),
+                };
                 codes.push(coder.code(short_key(&text[start..], len)));
                 start += len;
                 // A long word is cut into several tokens.
@@ -110,6 +114,12 @@ fn assign_codes(text: &[u8], ends: &[u64]) -> Option<(Vec<u32>, Vec<u128>)> {
         Some(())
     })?;
     Some((codes, coder.keys))
+}
+
+/// Where to cut a long word. A reader need not validate a text whose tokens are whole characters.
+fn cut(word: &[u8]) -> usize {
+    let mut places = (MAX_SHORT_BYTES - 3..=MAX_SHORT_BYTES).rev();
+    places.find(|&place| word[place] >> 6 != 0b10).unwrap_or(MAX_SHORT_BYTES)
 }
 
 /// Short strings, each as its key.
@@ -125,13 +135,14 @@ impl Rows for Words {
     }
 }
 
-pub fn read(input: &mut Input, text: &mut [u8]) -> Result<()> {
-    let read_text =
-        |input: &mut Input, text: &mut [u8]| bytes::read(input.encoding()?, input, text);
+pub fn read(input: &mut Input, text: &mut [u8]) -> Result<Text> {
+    let read_text = |input: &mut Input, text: &mut [u8]| {
+        bytes::read(input.encoding()?, input, text).map(|()| Text::Bytes)
+    };
     let entries = Entries::read((text.len(), text.len()), false, input, read_text)?;
     let mut end = 0;
-    ints::read_pages(input.number_up_to(text.len())?, input, |_, page| {
-        entries.join::<false>(page, text, end).map(|joined| end = joined)
+    ints::read_pieces(input.number_up_to(text.len())?, input, |_, piece| {
+        entries.join::<false>(piece, text, end).map(|joined| end = joined)
     })?;
-    require(end == text.len())
+    require(end == text.len()).map(|()| entries.classify())
 }

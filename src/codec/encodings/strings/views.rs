@@ -80,10 +80,10 @@ pub fn read(shape: Shape, is_utf8: bool, input: &mut Input) -> Result<Vec<Buffer
 fn read_list(views: &mut [u128], is_utf8: bool, input: &mut Input) -> Result<Block> {
     let text_bytes = input.number_up_to(MAX_TEXT_BYTES)?;
     let mut block = input.buffer(text_bytes, 1)?;
-    list::read_text(input, &mut block)?;
-    let (text, mut page_start) = (&*block, 0);
-    list::read_ends(views.len(), text, is_utf8, input, |first, ends| {
-        let mut start = page_start;
+    let known = list::read_text(input, &mut block)?;
+    let (text, mut piece_start) = (&*block, 0);
+    list::read_ends(views.len(), text, known, is_utf8, input, |first, ends| {
+        let mut start = piece_start;
         for (view, &end) in views[first..].iter_mut().zip(ends) {
             let len = end as usize - start;
             let is_inline = len <= MAX_INLINE_VIEW_LEN as usize;
@@ -92,7 +92,7 @@ fn read_list(views: &mut [u128], is_utf8: bool, input: &mut Input) -> Result<Blo
                 len as u128 | (head(&text[start..]) & MASKS[kept]) << 32 | (offset as u128) << 96;
             start = end as usize;
         }
-        page_start = start;
+        piece_start = start;
         Ok(())
     })?;
     Ok(block)
@@ -102,7 +102,7 @@ fn read_dictionary(views: &mut [u128], is_utf8: bool, input: &mut Input) -> Resu
     let mut entries = Block::new(input.number_up_to(views.len())? * VIEW_BYTES)?;
     let entries = entries.typed::<u128>();
     let text = read_list(entries, is_utf8, input)?;
-    ints::read_pages(views.len(), input, |first, codes| {
+    ints::read_pieces(views.len(), input, |first, codes| {
         for (view, &code) in views[first..].iter_mut().zip(&*codes) {
             *view = *entries.get(code as usize).ok_or_else(malformed)?;
         }
