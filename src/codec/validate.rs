@@ -20,18 +20,33 @@ pub fn validate(batches: &[RecordBatch]) -> Result<()> {
 }
 
 fn check(data: &ArrayData) -> Result<(), ArrowError> {
+    check_node(data)?;
+    data.child_data().iter().try_for_each(check)
+}
+
+/// As [`ArrayData::validate_data`], which leaves out the values of the children.
+pub(super) fn check_node(data: &ArrayData) -> Result<(), ArrowError> {
     data.validate()?;
     data.validate_nulls()?;
-    let is_sound_text = match data.data_type() {
+    let is_sound = match data.data_type() {
         DataType::Utf8 => is_sound_text::<i32>(data),
         DataType::LargeUtf8 => is_sound_text::<i64>(data),
         DataType::Utf8View => are_sound_views(data),
+        DataType::List(_) => is_sound_list::<i32>(data),
+        DataType::LargeList(_) => is_sound_list::<i64>(data),
         _ => false,
     };
-    if !is_sound_text {
-        data.validate_values()?;
-    }
-    data.child_data().iter().try_for_each(check)
+    if is_sound { Ok(()) } else { data.validate_values() }
+}
+
+/// [`ArrayData::validate`] has found the first offset and the last within the items.
+fn is_sound_list<O: ArrowNativeType>(data: &ArrayData) -> bool {
+    !data.is_empty() && is_sorted(&data.buffer::<O>(0)[..=data.len()])
+}
+
+fn is_sorted<O: ArrowNativeType>(offsets: &[O]) -> bool {
+    // A fold has no early exit, so it is vectorised.
+    offsets.iter().zip(&offsets[1..]).fold(true, |all, (a, b)| all & (a <= b))
 }
 
 /// Several times quicker than Arrow's check, which also reads all of a slice's parent.
@@ -40,13 +55,11 @@ fn is_sound_text<O: ArrowNativeType>(data: &ArrayData) -> bool {
         return true;
     }
     let offsets = &data.buffer::<O>(0)[..=data.len()];
-    // A fold has no early exit, so it is vectorised.
-    let is_sorted = offsets.iter().zip(&offsets[1..]).fold(true, |all, (a, b)| all & (a <= b));
     let (start, end) = (offsets[0].as_usize(), offsets[data.len()].as_usize());
     let on_boundaries =
         |text: &str| offsets.iter().all(|at| text.is_char_boundary(at.as_usize() - start));
     data.buffers()[1].get(start..end).is_some_and(|bytes| {
-        is_sorted && (bytes.is_ascii() || str::from_utf8(bytes).is_ok_and(on_boundaries))
+        is_sorted(offsets) && (bytes.is_ascii() || str::from_utf8(bytes).is_ok_and(on_boundaries))
     })
 }
 

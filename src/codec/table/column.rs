@@ -13,7 +13,7 @@ use crate::{
         arrays,
         container::Extent,
         encodings::{self, Input, Output, Shape},
-        schema,
+        schema, validate,
     },
     types::{Error, Result},
 };
@@ -170,11 +170,14 @@ impl ChunkReader<'_> {
             // SAFETY: a leaf is read into aligned buffers that are valid for its type and length.
             return Ok(unsafe { array.build_unchecked() });
         };
-        array
+        let array = array
             .buffers(shapes.into_iter().map(|shape| self.buffer(shape)).collect::<Result<_>>()?)
-            .child_data(self.children(data_type)?)
-            .build()
-            .map_err(|error| Error::corrupt(format!("it is not a valid array: {error}")))
+            .child_data(self.children(data_type)?);
+        // SAFETY: it is validated before anything else sees it, as its children have been.
+        let array = unsafe { array.build_unchecked() };
+        validate::check_node(&array)
+            .map_err(|error| Error::corrupt(format!("it is not a valid array: {error}")))?;
+        Ok(array)
     }
 
     fn children(&mut self, data_type: &DataType) -> Result<Vec<ArrayData>> {
