@@ -3,7 +3,7 @@
 //! Nothing is in flight between calls, so an encoder or a reader can be dropped, used on a thread
 //! of the pool, or carried over a `fork`.
 
-use std::iter;
+use std::{cmp::Reverse, iter, sync::Mutex};
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::SchemaRef;
@@ -24,6 +24,38 @@ pub fn map<J: Send, T: Send>(
         return jobs.into_iter().map(work).collect();
     }
     parallel::pool().install(|| jobs.into_par_iter().with_max_len(1).map(work).collect())
+}
+
+/// As [`map`], for jobs so short that waking a thread or waiting for the last would show. The
+/// calling thread works too, and the costliest jobs go first. Each thread has its own `S`.
+pub fn share<J: Send, T: Send, S: Default>(
+    jobs: Vec<J>,
+    bytes: u64,
+    cost: impl Fn(&J) -> u64,
+    work: impl Fn(&mut S, J) -> Result<T> + Sync,
+) -> Result<Vec<T>> {
+    if jobs.len() < 2 || bytes < MIN_PARALLEL_BYTES {
+        let mut state = S::default();
+        return jobs.into_iter().map(|job| work(&mut state, job)).collect();
+    }
+    let mut results: Vec<_> = jobs.iter().map(|_| None).collect();
+    let mut queue: Vec<_> = jobs.into_iter().zip(&mut results).collect();
+    queue.sort_by_cached_key(|(job, _)| Reverse(cost(job)));
+    let threads = parallel::pool().current_num_threads().min(queue.len());
+    let queue = Mutex::new(queue.into_iter());
+    let next = || queue.lock().expect("taking a job cannot panic").next();
+    let drain = || {
+        let mut state = S::default();
+        while let Some((job, result)) = next() {
+            *result = Some(work(&mut state, job));
+        }
+    };
+    parallel::pool().in_place_scope(|scope| {
+        (1..threads).for_each(|_| scope.spawn(|_| drain()));
+        drain();
+    });
+    drop(queue);
+    results.into_iter().flatten().collect()
 }
 
 /// As [`map`], while the calling thread does `io`.

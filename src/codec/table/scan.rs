@@ -21,6 +21,12 @@ use crate::{
     types::{Context, Error, Result},
 };
 
+/// Neighbouring chunks of a local source are read together, up to this size.
+const READ_BYTES: u64 = 128 << 10;
+
+/// A stored byte takes about as long to decode as this many plain ones take to write.
+const STORED_BYTE_COST: u64 = 4;
+
 pub struct Scan {
     table: Arc<Table>,
     schema: SchemaRef,
@@ -42,6 +48,15 @@ struct Cell<'a> {
     column: usize,
     entry: &'a Column,
     offset: u64,
+}
+
+/// The values of a cell, with what it takes to decode them.
+struct Job<'a> {
+    cell: &'a Cell<'a>,
+    /// The cell's bytes, unless the source is local.
+    fetched: Option<&'a Buffer>,
+    dictionaries: Arc<[ArrayData]>,
+    memory: Block,
 }
 
 impl Scan {
@@ -95,13 +110,12 @@ impl Scan {
         let chosen: Vec<_> = (0..groups.len())
             .flat_map(|number| places.clone().map(move |place| (number, place)))
             .map(|(number, place)| number * self.wanted.len() + place)
-            .map(|at| (&cells[at], &stored[at]))
+            .map(|at| (&cells[at], stored.get(at)))
             .collect();
 
         let changes =
             chosen.iter().filter_map(|&(c, bytes)| Some((c, c.entry.dictionaries?, bytes)));
-        let decode =
-            |(cell, chunk, stored): (_, _, &Buffer)| table.decode_dictionaries(cell, chunk, stored);
+        let decode = |(cell, chunk, fetched)| table.decode_dictionaries(cell, chunk, fetched);
         let mut changes = work::map(changes.collect(), bytes, decode)?.into_iter();
         let rooms: Vec<_> =
             chosen.iter().map(|(cell, _)| table.room(cell, cell.entry.values)).collect();
@@ -109,23 +123,28 @@ impl Scan {
             total(rooms.iter().map(|&room| room as u64)).min(READ_WAVE_BYTES * 2) as usize,
         )?;
         let mut jobs = Vec::with_capacity(chosen.len());
-        for (place, (&(cell, stored), room)) in
+        for (place, (&(cell, fetched), room)) in
             (0..self.projection.len()).cycle().zip(chosen.iter().zip(rooms))
         {
             if let Some(changed) = cell.entry.dictionaries.and_then(|_| changes.next()) {
                 self.dictionaries[place] = changed.into();
             }
-            jobs.push((cell, stored, self.dictionaries[place].clone(), memory.take(room)?));
+            let dictionaries = self.dictionaries[place].clone();
+            jobs.push(Job { cell, fetched, dictionaries, memory: memory.take(room)? });
         }
-        let (arrays, fetched) = work::map_beside(
-            jobs,
-            bytes,
-            |(cell, stored, dictionaries, memory)| {
-                table.decode_values(cell, stored, &dictionaries, memory)
-            },
-            || table.fetch(&table.cells(next_groups, &self.wanted)),
-        );
-        self.fetched = Some(fetched);
+        let arrays = if table.container.source.is_local() {
+            table.read_and_decode(jobs, bytes)
+        } else {
+            let decode = |job: Job| {
+                let stored = job.fetched.expect("each cell of the wave has been fetched");
+                let start = job.cell.values().start - job.cell.offset;
+                table.decode_values(job, &stored[start as usize..])
+            };
+            let fetch = || table.fetch(&table.cells(next_groups, &self.wanted));
+            let (arrays, fetched) = work::map_beside(jobs, bytes, decode, fetch);
+            self.fetched = Some(fetched);
+            arrays
+        };
 
         let mut arrays = arrays?.into_iter();
         for group in groups {
@@ -157,8 +176,12 @@ impl Table {
         cells
     }
 
-    /// The stored bytes of each cell. Neighbours are read together.
+    /// The stored bytes of each cell. Neighbours are read together. Nothing is fetched ahead from
+    /// a local source.
     fn fetch(&self, cells: &[Cell]) -> Result<Vec<Buffer>> {
+        if self.container.source.is_local() {
+            return Ok(Vec::new());
+        }
         let mut stored = Vec::with_capacity(cells.len());
         for run in cells.chunk_by(|a, b| a.offset + a.entry.stored_bytes() == b.offset) {
             let len = |cell: &Cell| cell.entry.stored_bytes() as usize;
@@ -169,6 +192,43 @@ impl Table {
             }
         }
         Ok(stored)
+    }
+
+    /// Does `jobs`, which come to `bytes` when decoded, each on the thread that reads its chunk.
+    fn read_and_decode(&self, jobs: Vec<Job>, bytes: u64) -> Result<Vec<ArrayRef>> {
+        let mut runs: Vec<(Range<u64>, Vec<Job>)> = Vec::new();
+        for job in jobs {
+            let next = job.cell.values();
+            match runs.last_mut() {
+                Some((at, run)) if at.end == next.start && next.end - at.start <= READ_BYTES => {
+                    at.end = next.end;
+                    run.push(job);
+                }
+                _ => runs.push((next, vec![job])),
+            }
+        }
+        let longest = runs.iter().map(|(at, _)| at.end - at.start).max().unwrap_or(0) as usize;
+        let cost = |(at, run): &(Range<u64>, Vec<Job>)| {
+            let plain_bytes = total(run.iter().map(|job| job.cell.entry.values.plain_bytes));
+            plain_bytes.saturating_add((at.end - at.start).saturating_mul(STORED_BYTE_COST))
+        };
+        let arrays = work::share(runs, bytes, cost, |room: &mut Option<Block>, (at, run)| {
+            let room = match room {
+                Some(room) => room,
+                None => room.insert(Block::new(longest)?),
+            };
+            let stored = &mut room[..(at.end - at.start) as usize];
+            self.container.source.read_into(at.start, stored)?;
+            let decode = |job: Job| {
+                let Range { start, end } = job.cell.values();
+                self.decode_values(
+                    job,
+                    &stored[(start - at.start) as usize..(end - at.start) as usize],
+                )
+            };
+            run.into_iter().map(decode).collect::<Result<Vec<_>>>()
+        })?;
+        Ok(arrays.into_iter().flatten().collect())
     }
 
     /// How much memory to set aside for a chunk. A larger one takes more as its lengths are
@@ -184,24 +244,24 @@ impl Table {
         &self,
         cell: &Cell,
         chunk: Chunk,
-        stored: &[u8],
+        fetched: Option<&Buffer>,
     ) -> Result<Vec<ArrayData>> {
+        let len = chunk.extent.len as usize;
+        let stored = match fetched {
+            Some(bytes) => bytes.slice_with_length(0, len),
+            None => self.container.source.read_at(cell.offset, len)?,
+        };
         // Dictionaries outlive their wave, so they must not keep its memory.
         let memory = Block::new(self.room(cell, chunk))?;
-        open(chunk, cell.split(stored).0, memory)
+        open(chunk, &stored, memory)
             .and_then(|input| column::decode_dictionaries(input, self.data_type(cell)))
             .context(|| format!("the dictionary of {}", self.describe(cell)))
     }
 
-    fn decode_values(
-        &self,
-        cell: &Cell,
-        stored: &[u8],
-        dictionaries: &[ArrayData],
-        memory: Block,
-    ) -> Result<ArrayRef> {
-        open(cell.entry.values, cell.split(stored).1, memory)
-            .and_then(|input| column::decode_values(input, self.data_type(cell), dictionaries))
+    fn decode_values(&self, job: Job, stored: &[u8]) -> Result<ArrayRef> {
+        let Job { cell, dictionaries, memory, .. } = job;
+        open(cell.entry.values, stored, memory)
+            .and_then(|input| column::decode_values(input, self.data_type(cell), &dictionaries))
             .context(|| self.describe(cell))
     }
 
@@ -224,8 +284,9 @@ fn arrays_in(data_type: &DataType) -> usize {
 }
 
 impl Cell<'_> {
-    /// The bytes of the dictionaries, and those of the values.
-    fn split<'a>(&self, stored: &'a [u8]) -> (&'a [u8], &'a [u8]) {
-        stored.split_at(stored.len() - self.entry.values.extent.len as usize)
+    /// Where its values are stored, which is after its dictionaries.
+    fn values(&self) -> Range<u64> {
+        let end = self.offset + self.entry.stored_bytes();
+        end - self.entry.values.extent.len..end
     }
 }

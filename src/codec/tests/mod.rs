@@ -3,6 +3,7 @@
 mod bytes;
 mod generate;
 mod generated;
+mod pieces;
 mod tables;
 
 use std::{
