@@ -151,6 +151,10 @@ impl ReadAt for StoredFile {
         self.size
     }
 
+    fn is_local(&self) -> bool {
+        true
+    }
+
     fn read_into(&self, offset: u64, out: &mut [u8]) -> Result<()> {
         self.file.read_exact_at(out, offset).map_err(damage)
     }
