@@ -31,8 +31,11 @@ mod shm;
 mod store;
 pub mod types;
 
-pub use client::{Client, Draft, PrivateDaemon, PutOptions, Source, Table, Value, View};
+pub use client::{
+    Aggregate, Aggregation, CheckpointOptions, Client, Dataset, Draft, Lineage, Partitions,
+    PersistOptions, PrivateDaemon, PutOptions, Source, Step, Table, Value, View,
+};
 pub use types::{
-    Error, ErrorKind, Info, Kind, Level, Meta, Result, Stats, Tier, TierStats, Tiers,
-    set_interrupt_check,
+    Blocks, BoxError, CheckpointInfo, DatasetInfo, Error, ErrorKind, Info, Kind, Level, Meta,
+    Result, Stats, Tier, TierStats, Tiers, set_interrupt_check,
 };

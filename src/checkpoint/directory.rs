@@ -1,7 +1,12 @@
 //! What a checkpoint needs of the place where its files are.
 
 use std::{
-    collections::HashMap, fmt::Debug, io::Write, os::unix::ffi::OsStrExt, path::Path, sync::Arc,
+    collections::HashMap,
+    fmt::Debug,
+    io::Write,
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+    sync::Arc,
 };
 
 use super::local::Local;
@@ -52,6 +57,11 @@ pub fn at(path: &Path) -> Result<Box<dyn Directory>> {
         ))),
         _ => Ok(Box::new(Local::new(path)?)),
     }
+}
+
+/// The path as it will be whatever the working directory is later.
+pub fn resolve(path: &Path) -> Result<PathBuf> {
+    Ok(at(path)?.path().to_owned())
 }
 
 pub fn taken() -> Error {

@@ -29,6 +29,7 @@ mod report;
 mod s3;
 mod write;
 
+pub(crate) use directory::resolve;
 pub use local::commit_file;
 pub use partitions::PartitionWriter;
 pub use read::Checkpoint;

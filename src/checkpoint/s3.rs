@@ -63,7 +63,10 @@ impl Prefix {
     fn bucket(&self) -> Result<Bucket> {
         let connect = || {
             // This fails only if the program has already chosen one.
-            #[allow(deprecated, reason = "the post-quantum provider adds minutes of C to each build")]
+            #[allow(
+                deprecated,
+                reason = "the post-quantum provider adds minutes of C to each build"
+            )]
             let _ = rustls::crypto::ring::default_provider().install_default();
             Ok(Arc::new(self.settings.as_ref().clone().build()?) as Bucket)
         };

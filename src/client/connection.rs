@@ -7,7 +7,7 @@ use std::{
     ops::{Deref, DerefMut},
     os::{fd::AsFd, unix::ffi::OsStringExt},
     path::PathBuf,
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, atomic::AtomicUsize},
     thread,
     time::Duration,
 };
@@ -17,7 +17,10 @@ use rustix::{
     process::Pid,
 };
 
-use super::launch;
+use super::{
+    holder::{Standing, unforked},
+    launch,
+};
 use crate::{
     protocol::{Frame, Hello, Inbox, Outbox, Reply, Request, SEND_BUFFER_BYTES, with_address},
     shm::{
@@ -42,24 +45,34 @@ pub struct Pool {
     daemon_program: Option<PathBuf>,
     #[allow(clippy::vec_box, reason = "a lease moves its connection twice in each call")]
     idle: Mutex<Vec<Box<Connection>>>,
+    pub standing: Mutex<Standing>,
+    pub threads: AtomicUsize,
 }
 
 impl Pool {
     pub fn new(socket: PathBuf, daemon_program: Option<PathBuf>) -> Arc<Self> {
-        Arc::new(Self { socket, daemon_program, idle: Mutex::default() })
+        let threads = thread::available_parallelism().map_or(1, usize::from).into();
+        let (idle, standing) = Default::default();
+        Arc::new(Self { socket, daemon_program, idle, standing, threads })
     }
 
     pub fn lease(self: &Arc<Self>) -> Result<Lease> {
+        self.lease_if(true)
+    }
+
+    /// Starts the daemon only if it `may_start`.
+    pub fn lease_if(self: &Arc<Self>, may_start: bool) -> Result<Lease> {
         let connection = loop {
             match self.with_idle(Vec::pop) {
                 Some(inherited) if inherited.socket.get().is_err() => {}
                 Some(connection) => break connection,
-                None => break self.connect()?,
+                None => break self.connect(may_start)?,
             }
         };
         Ok(Lease {
             pool: self.clone(),
             connection: Some(connection),
+            may_start,
             is_unused: true,
             holds: false,
         })
@@ -70,13 +83,12 @@ impl Pool {
     }
 
     fn with_idle<T>(&self, act: impl FnOnce(&mut Vec<Box<Connection>>) -> T) -> T {
-        let _no_fork = Shield::raise();
-        act(&mut self.idle.lock().unwrap_or_else(PoisonError::into_inner))
+        unforked(&self.idle, act)
     }
 
-    fn connect(&self) -> Result<Box<Connection>> {
+    fn connect(&self, may_start: bool) -> Result<Box<Connection>> {
         let socket = match (self.dial(), &self.daemon_program) {
-            (Err(_), Some(program)) => {
+            (Err(_), Some(program)) if may_start => {
                 launch::start_shared(program, &self.socket, || self.dial().is_ok())?;
                 self.dial()
             }
@@ -202,6 +214,7 @@ impl Connection {
 pub struct Lease {
     pool: Arc<Pool>,
     connection: Option<Box<Connection>>,
+    may_start: bool,
     /// Until the first reply, a new connection would do as well as this one.
     is_unused: bool,
     /// Whether the daemon keeps something for this connection that must be let go of.
@@ -245,7 +258,7 @@ impl Lease {
         {
             return Err(error);
         }
-        self.connection = Some(self.pool.connect()?);
+        self.connection = Some(self.pool.connect(self.may_start)?);
         self.begin(request, payload)
     }
 }

@@ -61,9 +61,13 @@ impl Client {
         let (level, tier) = (options.level, options.level.home());
         let mut state = State::Local;
         if !level.packs() && len > MAX_INLINE_BYTES as u64 {
-            let target = Target { name, level, tier, may_overflow: level.use_disk() };
+            let target =
+                Target { name, level, tier, may_overflow: level.use_disk(), cost_ns: None };
             let mut lease = self.pool.lease()?;
-            match Region::request(&mut lease, &Request::Reserve { name, level, tier, bytes: len }) {
+            match Region::request(
+                &mut lease,
+                &Request::Reserve { name, level, tier, bytes: len, cost_ns: None },
+            ) {
                 Err(error) if target.overflows_on(&error) => {}
                 region => state = State::InStore(lease, region?),
             }

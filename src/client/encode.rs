@@ -9,6 +9,7 @@ use super::{
     connection::Lease,
     sink::{Sink, Target, Written},
     source::{Content, Source},
+    value::Stored,
     waves::{self, WAVE_BYTES, Waves},
 };
 use crate::{
@@ -65,6 +66,11 @@ pub fn encode(lease: &mut Lease, target: Target, source: Source) -> Result<Encod
                 batches.map(|batch| batch.inspect(count)),
                 schema,
             ))?
+        }
+        Content::Stored(value) if matches!(value.stored, Stored::Dataset(_)) => {
+            let table = value.into_table()?;
+            rows.set(table.rows());
+            waves::of_batches(table.batches()?)?
         }
         Content::Stored(value) => {
             rows.set(value.meta.rows);
@@ -124,10 +130,10 @@ fn pack(mut sink: Sink, content: Content) -> Result<Encoded> {
             pack_table(sink, RecordBatchIterator::new(batches.into_iter().map(Ok), schema))
         }
         Content::Stream(batches) => pack_table(sink, batches),
-        Content::Stored(value) if value.packed => {
+        Content::Stored(value) if value.packed && !matches!(value.stored, Stored::Dataset(_)) => {
             // Nothing here decodes the bytes, and damage must not pass into a new copy.
             value.witness.check()?;
-            for wave in waves::of_source(value.stored.into_source()) {
+            for wave in waves::of_source(value.stored.into_source()?) {
                 wave?.iter().try_for_each(|piece: &Buffer| sink.write_all(piece))?;
             }
             Ok(Encoded {

@@ -14,7 +14,9 @@ use super::{
 use crate::{
     protocol::{Found, Frame, Mode, Place, Reply, Request},
     shm::fork::PrivateFd,
-    types::{Context, ErrorKind, Result, check_interrupt, limits::check_batch_len, units::millis},
+    types::{
+        Context, Error, ErrorKind, Result, check_interrupt, limits::check_batch_len, units::millis,
+    },
 };
 
 impl Client {
@@ -37,12 +39,17 @@ impl Client {
     /// As [`Self::open`], but waits up to `timeout` for someone to put a missing or lost value.
     pub fn wait_for(&self, name: &str, timeout: Duration) -> Result<Value> {
         let (value, promote) = self.fetch(name, timeout)?;
-        if !promote {
-            return Ok(value);
-        }
+        if promote { self.promote(name, value) } else { Ok(value) }
+    }
+
+    /// The value in its home tier if there is room for it there, and else as it was.
+    pub(super) fn promote(&self, name: &str, value: Value) -> Result<Value> {
         let mode = Mode::Promote { version: value.meta.version };
         match self.put_copy(name, mode, value.meta.level, value.duplicate().into()) {
-            Ok(true) => Ok(self.fetch(name, Duration::ZERO).map_or(value, |(home, _)| home)),
+            Ok(true) => {
+                let home = self.fetch(name, Duration::ZERO).ok().map(|(home, _)| home);
+                Ok(home.filter(|home| home.meta.version == value.meta.version).unwrap_or(value))
+            }
             Err(error) if matches!(error.kind(), ErrorKind::Corrupt | ErrorKind::Interrupted) => {
                 Err(error)
             }
@@ -68,6 +75,10 @@ impl Client {
             for found in found {
                 let name = names.get(values.len()).ok_or_else(unexpected)?.as_ref();
                 let value = found.and_then(|found| self.receive(name, &found, &mut payload, &fds));
+                if value.as_ref().is_err_and(is_replaced) {
+                    drop(lease);
+                    return self.get_many(names);
+                }
                 // There may be more values on disk than this process can have open files.
                 values.push(value.and_then(Value::fetch));
             }
@@ -99,11 +110,14 @@ impl Client {
                 }
                 found => found?,
             };
-            return Ok((self.receive(name, &found, &mut payload, &fds)?, found.promote));
+            match self.receive(name, &found, &mut payload, &fds) {
+                Err(error) if is_replaced(&error) => {}
+                value => return Ok((value?, found.promote)),
+            }
         }
     }
 
-    fn receive(
+    pub(super) fn receive(
         &self,
         name: &str,
         found: &Found,
@@ -117,6 +131,9 @@ impl Client {
                 payload.split_off(..len as usize).ok_or_else(unexpected)?,
             )),
             Place::Mapped(extents) => Stored::Here(View::of_extents(fds, extents, len)?),
+            &Place::Dataset(id) => Stored::Dataset(self.open_dataset(id).map_err(|error| {
+                if error.kind() == ErrorKind::NotFound { replaced() } else { error }
+            })?),
             &Place::Chunks(layout) => {
                 witness = Witness::new(self, name, meta.version);
                 let file = fds.first().ok_or_else(unexpected)?.get()?.try_clone_to_owned()?.into();
@@ -125,4 +142,14 @@ impl Client {
         };
         Ok(Value { meta, packed, stored, witness })
     }
+}
+
+/// A dataset can lose its name, and be freed, between the reply that names it and the hold on it.
+/// The read then starts again.
+fn replaced() -> Error {
+    Error::new(ErrorKind::Unavailable, "the dataset has just been replaced")
+}
+
+fn is_replaced(error: &Error) -> bool {
+    error.kind() == ErrorKind::Unavailable && *error == replaced()
 }

@@ -1,9 +1,12 @@
 //! The blocking client. Copying, encoding and decoding happen here, in the caller's process.
 
+mod claim;
 mod connection;
+mod dataset;
 mod draft;
 mod encode;
 mod get;
+mod holder;
 mod launch;
 mod on_disk;
 mod put;
@@ -15,10 +18,14 @@ mod view;
 mod waves;
 
 use std::{
+    num::NonZeroUsize,
     path::{self, Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
 };
 
+pub use dataset::{
+    Aggregate, Aggregation, CheckpointOptions, Dataset, Lineage, Partitions, PersistOptions, Step,
+};
 pub use draft::Draft;
 pub use launch::PrivateDaemon;
 pub use put::PutOptions;
@@ -107,6 +114,16 @@ impl Client {
     /// Closes the connections that are not in use. A later call opens a new one.
     pub fn disconnect(&self) {
         self.pool.close_idle();
+    }
+
+    /// How many partitions an action works on at once. By default it is one for each core.
+    pub fn threads(&self) -> usize {
+        self.pool.threads.load(Ordering::Relaxed)
+    }
+
+    /// Sets [`Self::threads`] for this client and its clones.
+    pub fn set_threads(&self, threads: NonZeroUsize) {
+        self.pool.threads.store(threads.get(), Ordering::Relaxed);
     }
 
     /// Whether the name has a value that can be read.
@@ -202,11 +219,20 @@ impl Client {
     fn new_checkpoint_path(&self, name: &str) -> Result<PathBuf> {
         let plain = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
         let stem: String = name.chars().take(CHECKPOINT_STEM_CHARS).map(plain).collect();
-        Ok(self.pool.lease()?.checkpoint_dir.join(format!("{stem}-{}", Uuid::new_v4().simple())))
+        Ok(self
+            .pool
+            .lease()?
+            .checkpoint_dir
+            .with_file_name(format!("{stem}-{}", Uuid::new_v4().simple())))
     }
 
     fn ask(&self, request: &Request) -> Result<Reply> {
         Ok(self.pool.lease()?.call(request, &[])?.header)
+    }
+
+    /// For cleaning up, which is no reason to start a daemon.
+    fn ask_if_running(&self, request: &Request) -> Result<Reply> {
+        Ok(self.pool.lease_if(false)?.call(request, &[])?.header)
     }
 
     fn infos(&self, request: &Request) -> Result<Vec<Info>> {

@@ -7,6 +7,7 @@ use super::{
     connection::{Lease, unexpected},
     encode::{Encoded, encode},
     sink::Target,
+    value::Stored,
 };
 use crate::{
     protocol::{Body, Item, Mode, Reply, Request, check_name},
@@ -33,12 +34,16 @@ impl From<Level> for PutOptions {
 
 impl PutOptions {
     pub(super) fn mode(&self, restored: bool) -> Result<Mode> {
+        Ok(Mode::New { ttl_ms: self.ttl_ms()?, restored })
+    }
+
+    pub(super) fn ttl_ms(&self) -> Result<Option<u64>> {
         if self.ttl == Some(Duration::ZERO) {
             return Err(Error::invalid(
                 "a TTL must be longer than zero. Leave it out to keep the value.",
             ));
         }
-        Ok(Mode::New { ttl_ms: self.ttl.map(millis), restored })
+        Ok(self.ttl.map(millis))
     }
 }
 
@@ -77,6 +82,9 @@ impl Client {
                 return if level.home() == Tier::Disk { Ok(()) } else { self.open(name).map(drop) };
             }
             let (value, _) = self.fetch(name, Duration::ZERO)?;
+            if let Stored::Dataset(dataset) = &value.stored {
+                return dataset.move_to(level);
+            }
             let mode = Mode::Move { version: value.meta.version };
             if self.put_copy(name, mode, level, value.into())? {
                 return Ok(());
@@ -122,8 +130,9 @@ impl<'a> Batch<'a> {
             self.send(false)?;
         }
         let may_overflow = level.use_disk() && !matches!(mode, Mode::Promote { .. });
-        let (kind, target) =
-            (source.kind, Target { name, level, tier: level.home(), may_overflow });
+        let target =
+            Target { name, level, tier: level.home(), may_overflow, cost_ns: mode.drop_cost_ns() };
+        let kind = source.kind;
         let Encoded { written, packed, size, rows } = encode(&mut self.lease, target, source)?;
         if self.payload.is_empty() {
             self.payload = written.inline;

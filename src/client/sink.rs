@@ -44,6 +44,8 @@ pub struct Target<'a> {
     pub tier: Tier,
     /// Whether it goes to disk when `tier` is full.
     pub may_overflow: bool,
+    /// How long it took to compute, if it may be dropped.
+    pub cost_ns: Option<u64>,
 }
 
 impl Target<'_> {
@@ -126,9 +128,9 @@ impl<'a> Sink<'a> {
     }
 
     fn extend(&mut self, bytes: u64) -> Result<()> {
-        let Target { name, level, tier, .. } = self.target;
+        let Target { name, level, tier, cost_ns, .. } = self.target;
         let request = match self.capacity {
-            0 => Request::Reserve { name, level, tier, bytes },
+            0 => Request::Reserve { name, level, tier, bytes, cost_ns },
             _ => Request::Extend { bytes },
         };
         let region = Region::request(self.lease, &request)?;

@@ -4,9 +4,9 @@ use std::{fmt, sync::Arc};
 
 use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow_buffer::Buffer;
-use arrow_schema::SchemaRef;
+use arrow_schema::{Schema, SchemaRef};
 
-use super::on_disk::Witness;
+use super::{Dataset, on_disk::Witness};
 use crate::{
     checkpoint::Checkpoint,
     codec::{self, ReadAt, TableDecoder, flat, note},
@@ -33,10 +33,18 @@ enum Form {
     Flat(Buffer),
     Packed(TableDecoder, Witness),
     Checkpoint(Checkpoint, Vec<usize>),
+    /// With how often it had been redone when its schema was found.
+    Dataset(Dataset, u64),
     Loaded(Arc<[RecordBatch]>),
 }
 
 impl Table {
+    /// A table of batches, which must all have the schema's columns.
+    pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Self> {
+        batches.iter().try_for_each(|batch| codec::schema::check_batch(&schema, batch))?;
+        Ok(Self::loaded(note::replace(&schema, None), batches))
+    }
+
     /// A table over its flat form.
     ///
     /// # Safety
@@ -53,26 +61,55 @@ impl Table {
         let partitions = partitions.unwrap_or_else(|| (0..checkpoint.partitions()).collect());
         let schema = checkpoint.batches_of(partitions.clone(), None)?.schema();
         let rows = checkpoint.rows_in(&partitions);
-        Ok(Self::new(Form::Checkpoint(checkpoint, partitions), schema, rows))
+        Ok(Self::of(Form::Checkpoint(checkpoint, partitions), schema, rows))
     }
 
     /// `stream` must have come from the store as a table, and not been written to since.
     pub(super) fn flat(stream: Buffer, rows: u64) -> Result<Self> {
-        Ok(Self::new(Form::Flat(stream.clone()), read_stored(stream, None)?.schema(), rows))
+        Ok(Self::of(Form::Flat(stream.clone()), read_stored(stream, None)?.schema(), rows))
     }
 
     pub(super) fn packed(source: Arc<dyn ReadAt>, witness: Witness) -> Result<Self> {
         let decoder = TableDecoder::open(source).map_err(|error| witness.report(error))?;
         let (schema, rows) = (decoder.schema(), decoder.rows());
-        Ok(Self::new(Form::Packed(decoder, witness), schema, rows))
+        Ok(Self::of(Form::Packed(decoder, witness), schema, rows))
     }
 
-    fn loaded(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
+    pub(super) fn of_dataset(dataset: Dataset) -> Result<Self> {
+        let (schema, rows, redone) = dataset.survey()?;
+        Ok(Self::of(Form::Dataset(dataset, redone), schema, rows))
+    }
+
+    pub(super) fn without_columns(rows: u64) -> Self {
+        let options = RecordBatchOptions::new().with_row_count(Some(rows as usize));
+        let batch =
+            RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options);
+        batch.expect("it has no column to be wrong").into()
+    }
+
+    /// The rows of them all, with the schema that suits them all.
+    pub(super) fn concat(tables: &[Self]) -> Result<Self> {
+        let schemas: Vec<_> = tables.iter().map(Self::schema).collect();
+        let schema = codec::unify(schemas.iter().zip(tables.iter().map(Self::rows)))?;
+        let mut batches = Vec::with_capacity(tables.len());
+        for table in tables.iter().filter(|table| table.rows > 0) {
+            for batch in table.batches()? {
+                batches.push(codec::conform(&batch?, &schema)?);
+            }
+        }
+        Ok(Self::loaded(schema, batches))
+    }
+
+    pub(super) fn into_loaded(self) -> Result<Self> {
+        if matches!(self.form, Form::Loaded(_)) { Ok(self) } else { self.load() }
+    }
+
+    pub(super) fn loaded(schema: SchemaRef, batches: Vec<RecordBatch>) -> Self {
         let rows = batches.iter().map(|batch| batch.num_rows() as u64).sum();
-        Self::new(Form::Loaded(batches.into()), schema, rows)
+        Self::of(Form::Loaded(batches.into()), schema, rows)
     }
 
-    fn new(form: Form, stored_schema: SchemaRef, rows: u64) -> Self {
+    fn of(form: Form, stored_schema: SchemaRef, rows: u64) -> Self {
         Self { form, stored_schema, rows, projection: None }
     }
 
@@ -93,8 +130,11 @@ impl Table {
 
     /// The same table with only these columns, in this order.
     pub fn select(&self, columns: &[impl AsRef<str>]) -> Result<Self> {
-        let chosen = codec::project(&self.stored_schema, columns)?;
-        let stored_schema = Arc::new(self.stored_schema.project(&chosen)?);
+        self.project(&codec::project(&self.stored_schema, columns)?)
+    }
+
+    pub(super) fn project(&self, chosen: &[usize]) -> Result<Self> {
+        let stored_schema = Arc::new(self.stored_schema.project(chosen)?);
         let stored =
             |&column: &usize| self.projection.as_ref().map_or(column, |earlier| earlier[column]);
         Ok(Self {
@@ -142,6 +182,9 @@ impl Table {
             Form::Checkpoint(checkpoint, partitions) => {
                 checkpoint.batches_of(partitions.clone(), projection)
             }
+            Form::Dataset(dataset, redone) => {
+                Ok(dataset.scan(schema, self.projection.clone(), *redone))
+            }
             Form::Packed(decoder, witness) => {
                 let (mut batches, witness) = (decoder.batches(projection)?, witness.clone());
                 let mut next = move || batches.next().transpose();
@@ -165,6 +208,12 @@ fn read_stored(stream: Buffer, projection: Option<&[usize]>) -> Result<Batches> 
     // SAFETY: a client stores a flat table only from `flat::Encoder`, a view never changes, and
     // the daemon checks whatever has been through a file.
     unsafe { flat::read(stream, projection) }
+}
+
+impl From<RecordBatch> for Table {
+    fn from(batch: RecordBatch) -> Self {
+        Self::loaded(note::replace(batch.schema_ref(), None), vec![batch])
+    }
 }
 
 impl fmt::Debug for Table {

@@ -5,7 +5,8 @@ use std::{io::Write, sync::Arc};
 use rayon::prelude::*;
 
 use super::{
-    Table, View,
+    Dataset, Table, View,
+    connection::unexpected,
     on_disk::{Chunks, Witness},
     waves::{self, Waves},
 };
@@ -34,27 +35,16 @@ pub struct Value {
 pub(super) enum Stored {
     Here(View),
     OnDisk(Arc<Chunks>),
+    /// It counts as a packed table: it has to be decoded to be seen whole.
+    Dataset(Dataset),
 }
 
 impl Stored {
-    pub fn len(&self) -> u64 {
+    pub fn into_source(self) -> Result<Arc<dyn ReadAt>> {
         match self {
-            Self::Here(view) => view.len() as u64,
-            Self::OnDisk(chunks) => chunks.size(),
-        }
-    }
-
-    pub fn into_source(self) -> Arc<dyn ReadAt> {
-        match self {
-            Self::Here(view) => Arc::new(view.into_buffer()),
-            Self::OnDisk(chunks) => chunks,
-        }
-    }
-
-    fn fetch(self) -> Result<View> {
-        match self {
-            Self::Here(view) => Ok(view),
-            Self::OnDisk(chunks) => read_all(&*chunks),
+            Self::Here(view) => Ok(Arc::new(view.into_buffer())),
+            Self::OnDisk(chunks) => Ok(chunks),
+            Self::Dataset(_) => Err(unexpected()),
         }
     }
 }
@@ -95,31 +85,47 @@ impl Value {
         if self.packed && self.meta.kind == Kind::Table {
             return View::of_waves(self.into_waves()?);
         }
-        let view = match self.packed {
-            true => {
-                BytesDecoder::open(self.stored.into_source()).and_then(|bytes| read_all(&bytes))
-            }
-            false => self.stored.fetch(),
+        match self.stored {
+            Stored::Here(view) if !self.packed => Ok(view),
+            _ => self.with_bytes(read_all),
+        }
+    }
+
+    /// Reads from the bytes of any kind but a table, decoding only what is read.
+    pub(super) fn with_bytes<T>(self, read: impl FnOnce(&dyn ReadAt) -> Result<T>) -> Result<T> {
+        let source = self.stored.into_source()?;
+        let outcome = match self.packed {
+            true => BytesDecoder::open(source).and_then(|bytes| read(&bytes)),
+            false => read(&*source),
         };
-        view.map_err(|error| self.witness.report(error))
+        outcome.map_err(|error| self.witness.report(error))
     }
 
     /// The table that it is.
     pub fn into_table(self) -> Result<Table> {
+        let is_small =
+            matches!(&self.stored, Stored::OnDisk(c) if c.len <= MAX_FETCHED_TABLE_BYTES);
+        if is_small && self.meta.kind == Kind::Table { self.fetch()? } else { self }
+            .into_table_in_place()
+    }
+
+    /// As [`Self::into_table`], but a packed table on disk stays there, with its file open.
+    pub(super) fn into_table_in_place(self) -> Result<Table> {
         let Meta { kind, rows, .. } = self.meta;
-        if kind != Kind::Table {
-            return Err(Error::invalid(format!("its kind is {kind}, not table")));
+        match self.stored {
+            _ if kind != Kind::Table => {
+                Err(Error::invalid(format!("its kind is {kind}, not table")))
+            }
+            Stored::Dataset(dataset) => Table::of_dataset(dataset),
+            _ if self.packed => Table::packed(self.stored.into_source()?, self.witness),
+            _ => Table::flat(self.into_view()?.into_buffer(), rows),
         }
-        if !self.packed {
-            return Table::flat(self.into_view()?.into_buffer(), rows);
-        }
-        let value = if self.stored.len() > MAX_FETCHED_TABLE_BYTES { self } else { self.fetch()? };
-        Table::packed(value.stored.into_source(), value.witness)
     }
 
     /// Brings the stored bytes into memory, as they are.
     pub(super) fn fetch(self) -> Result<Self> {
-        let view = self.stored.fetch().map_err(|error| self.witness.report(error))?;
+        let Stored::OnDisk(chunks) = &self.stored else { return Ok(self) };
+        let view = read_all(&**chunks).map_err(|error| self.witness.report(error))?;
         Ok(Self { stored: Stored::Here(view), ..self })
     }
 
@@ -137,7 +143,7 @@ impl Value {
             return waves::of_batches(self.into_table()?.stored_batches()?);
         }
         let report = move |error| self.witness.report(error);
-        let mut source = self.stored.into_source();
+        let mut source = self.stored.into_source()?;
         if self.packed {
             source = Arc::new(BytesDecoder::open(source).map_err(&report)?);
         }
@@ -149,6 +155,7 @@ impl Value {
         let stored = match &self.stored {
             Stored::Here(view) => Stored::Here(View::copy_of(view)),
             Stored::OnDisk(chunks) => Stored::OnDisk(chunks.clone()),
+            Stored::Dataset(dataset) => Stored::Dataset(dataset.clone()),
         };
         Self { stored, witness: self.witness.clone(), ..*self }
     }

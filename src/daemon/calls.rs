@@ -44,7 +44,7 @@ impl Calls {
     }
 
     pub fn answer(&mut self, request: Request, payload: &[u8], link: &mut Link) -> io::Result<()> {
-        let (store, holdings) = (&*self.server.store, &mut self.holdings);
+        let (store, holdings) = (&self.server.store, &mut self.holdings);
         let mut grant = Grant::default();
         let mut granted = |new: Grant| {
             grant.files = new.files;
@@ -63,9 +63,9 @@ impl Calls {
             Request::Put { items, commit } => self
                 .put(&items, payload, commit)
                 .inspect_err(|_| self.holdings = Holdings::default()),
-            Request::Reserve { name, level, tier, bytes } => {
+            Request::Reserve { name, level, tier, bytes, cost_ns } => {
                 holdings.draft = None;
-                store.reserve(name, level, tier, bytes).map(|(draft, grant)| {
+                store.reserve(name, level, tier, bytes, cost_ns).map(|(draft, grant)| {
                     holdings.draft = Some(Box::new(draft));
                     granted(grant)
                 })
@@ -94,6 +94,23 @@ impl Calls {
             Request::List { prefix, after } => store.list(prefix, after).map(Reply::Infos),
             Request::Stats => Ok(Reply::Stats(Box::new(store.stats()))),
             Request::Flush => store.flush().map(|()| Reply::Done),
+            Request::Join { holder } => store
+                .join(holder)
+                .map(|lock| granted(Grant { files: vec![Arc::new(lock)], extents: Vec::new() })),
+            Request::Joined { holder } => store.living.check(holder).map(|()| Reply::Done),
+            Request::Look { name, token, wait_ms } => {
+                store.look(name, token, wait(wait_ms)).map(|found| match found {
+                    Ok(held) => self.offer(iter::once((name, Ok(held))), &mut grant),
+                    Err(miss) => Reply::Missing(Box::new(miss)),
+                })
+            }
+            Request::Unclaim { name, token } => {
+                store.end_claim(name, token);
+                Ok(Reply::Done)
+            }
+            Request::Datasets(request) => {
+                store.change_datasets(request).map(|(infos, meta)| Reply::Datasets(infos, meta))
+            }
             Request::Stop => match store.close() {
                 Ok(()) => {
                     let sent = link.send_on_socket(&Reply::Done);
@@ -109,7 +126,7 @@ impl Calls {
     fn get(&mut self, names: &[&str], wait_ms: u32, grant: &mut Grant) -> Result<Reply> {
         check_batch_len(names.len())?;
         if let Some(name) = names.first().filter(|_| wait_ms > 0) {
-            self.server.store.wait_for(name, Duration::from_millis(wait_ms.into()).min(MAX_WAIT));
+            self.server.store.wait_for(name, wait(wait_ms));
         }
         let mut snapshot = names.iter().copied().zip(self.server.store.snapshot(names));
         let reply = self.offer(&mut snapshot, grant);
@@ -167,6 +184,10 @@ impl Holdings {
     fn draft(&mut self) -> Result<&mut Draft> {
         self.draft.as_deref_mut().ok_or_else(no_draft)
     }
+}
+
+fn wait(wait_ms: u32) -> Duration {
+    Duration::from_millis(wait_ms.into()).min(MAX_WAIT)
 }
 
 fn no_draft() -> Error {

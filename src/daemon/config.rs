@@ -89,7 +89,6 @@ pub struct Flags {
 pub struct Config {
     pub store: Settings,
     pub socket: PathBuf,
-    pub checkpoint_dir: PathBuf,
     pub background: bool,
     pub owner_pid: Option<i32>,
 }
@@ -119,12 +118,12 @@ impl Config {
         }
         Ok(Self {
             socket: socket.unwrap_or_else(|| dir.join(SOCKET_FILE)),
-            checkpoint_dir: path(flags.checkpoint_dir, file.checkpoint_dir)?
-                .unwrap_or_else(|| dir.join("checkpoints")),
             background: flags.background,
             owner_pid: flags.owner_pid,
             store: Settings {
                 off_heap_dir: path(flags.off_heap_dir, file.off_heap_dir)?,
+                checkpoint_dir: path(flags.checkpoint_dir, file.checkpoint_dir)?
+                    .unwrap_or_else(|| dir.join("checkpoints")),
                 dir,
                 capacity,
                 default_ttl,

@@ -10,7 +10,7 @@ use std::{
         fd::{AsFd, BorrowedFd},
         unix::{self, ffi::OsStrExt, fs::FileTypeExt},
     },
-    path::{Path, PathBuf},
+    path::Path,
     sync::Arc,
     time::Duration,
 };
@@ -47,7 +47,6 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// What the connections share.
 pub struct Server {
     pub store: Arc<Store>,
-    pub checkpoint_dir: PathBuf,
     /// Signalled once a client has closed the store.
     pub stopped: Notify,
 }
@@ -57,8 +56,7 @@ pub fn serve(config: &Config) -> Result<()> {
     let listener = listen(&config.socket)
         .context(|| format!("cannot listen on {}", config.socket.display()))?;
     store.start_chores()?;
-    let checkpoint_dir = config.checkpoint_dir.clone();
-    let server = Arc::new(Server { store, checkpoint_dir, stopped: Notify::new() });
+    let server = Arc::new(Server { store, stopped: Notify::new() });
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_name("blockd-client")

@@ -97,7 +97,8 @@ impl Session {
             ));
         }
         let mailbox = fds.first().map(|fd| Mailbox::open(fd.get()?)).transpose()?;
-        let checkpoint_dir = self.calls.server.checkpoint_dir.as_os_str().as_bytes().to_vec();
+        let checkpoint_dir =
+            self.calls.server.store.checkpoints_dir.as_os_str().as_bytes().to_vec();
         self.link.send_on_socket(&Reply::Welcome { checkpoint_dir })?;
         (self.link.mailbox, self.greeted) = (mailbox, true);
         Ok(())

@@ -3,10 +3,14 @@
 use std::num::NonZeroU64;
 
 use serde::{Deserialize, Serialize};
+use uuid::Uuid;
 
+use super::{COMPUTED_PREFIX, DatasetRequest, Miss, Token};
 use crate::{
     shm::Extent,
-    types::{Error, Info, Kind, Level, Meta, Result, Stats, Tier, limits::MAX_NAME_BYTES},
+    types::{
+        DatasetInfo, Error, Info, Kind, Level, Meta, Result, Stats, Tier, limits::MAX_NAME_BYTES,
+    },
 };
 
 /// The first frame of a connection, alike in every version. The mailbox comes with it.
@@ -41,12 +45,14 @@ pub enum Request<'a> {
         items: Vec<Item<'a>>,
         commit: bool,
     },
-    /// Starts a draft, in place of any other. The name and level are for error messages.
+    /// Starts a draft, in place of any other. The name, level and cost decide what it may evict.
     Reserve {
         name: &'a str,
         level: Level,
         tier: Tier,
         bytes: u64,
+        /// How long it took to compute, if it may be dropped.
+        cost_ns: Option<u64>,
     },
     /// Makes the draft longer.
     Extend {
@@ -78,16 +84,35 @@ pub enum Request<'a> {
     Stats,
     Flush,
     Stop,
+    /// Makes this process a holder, for as long as it keeps the file that comes with the reply.
+    Join {
+        holder: u64,
+    },
+    /// Fails unless the holder is known.
+    Joined {
+        holder: u64,
+    },
+    /// Gets a computed block or, given a token, the right to compute it. It waits up to `wait_ms`
+    /// for someone else who has that right.
+    Look {
+        name: &'a str,
+        token: Option<Token>,
+        wait_ms: u32,
+    },
+    /// Gives up the right to compute.
+    Unclaim {
+        name: &'a str,
+        token: Token,
+    },
+    Datasets(DatasetRequest),
 }
 
 impl Request<'_> {
     /// Whether doing it twice is the same as doing it once.
     pub fn is_repeatable(&self) -> bool {
         use Request::*;
-        matches!(
-            self,
-            Get { .. } | Check { .. } | Reserve { .. } | Info { .. } | List { .. } | Stats
-        )
+        matches!(self, Get { .. } | Check { .. } | Reserve { .. } | Info { .. } | List { .. })
+            || matches!(self, Stats | Joined { .. } | Look { .. } | Unclaim { .. } | Datasets(_))
     }
 }
 
@@ -116,6 +141,31 @@ pub enum Mode {
     Move { version: u64 },
     /// A copy of this version in its home tier, beside the one on disk. Ignored likewise.
     Promote { version: u64 },
+    /// What a `Look` found missing. Ignored if the terms that it gave no longer hold.
+    Computed(Computed),
+}
+
+impl Mode {
+    /// How long it took to compute, if it may be dropped.
+    pub fn drop_cost_ns(self) -> Option<u64> {
+        let Self::Computed(Computed { cost_ns, is_droppable: true, .. }) = self else {
+            return None;
+        };
+        Some(cost_ns)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Computed {
+    /// The right to compute it, which ends once it is stored.
+    pub token: Token,
+    pub revision: u64,
+    pub cost_ns: u64,
+    pub is_droppable: bool,
+    /// Of a shuffle output.
+    pub digest: u64,
+    /// Of a cached result. A partition has its dataset's.
+    pub ttl_ms: Option<u64>,
 }
 
 /// Where the bytes of an [`Item`] are.
@@ -134,6 +184,7 @@ pub enum Reply {
     Failed(Error),
     /// The answer to [`Hello`].
     Welcome {
+        /// Where automatic checkpoints go. Its parent is the daemon's `--checkpoint-dir`.
         checkpoint_dir: Vec<u8>,
     },
     Done,
@@ -147,6 +198,9 @@ pub enum Reply {
     NeedsCopy,
     Infos(Vec<Info>),
     Stats(Box<Stats>),
+    Missing(Box<Miss>),
+    /// With the `meta` of one that was opened.
+    Datasets(Vec<DatasetInfo>, Option<String>),
 }
 
 /// One value of a snapshot.
@@ -169,6 +223,8 @@ pub enum Place {
     Mapped(Vec<Extent>),
     /// It reads the file that comes with the reply.
     Chunks(ChunkLayout),
+    /// It is the name of a dataset, whose partitions it reads.
+    Dataset(Uuid),
 }
 
 /// Where the chunks of a value are in a file: evenly spaced, except for the last.
@@ -205,4 +261,12 @@ pub fn check_name(name: &str) -> Result<()> {
             "a name of {len} bytes is too long: the limit is {MAX_NAME_BYTES}"
         ))),
     }
+}
+
+/// Also refuses the names that computed blocks have.
+pub fn check_user_name(name: &str) -> Result<()> {
+    if name.starts_with(COMPUTED_PREFIX) {
+        return Err(Error::invalid(format!("{name:?} starts with NUL, which no name can")));
+    }
+    check_name(name)
 }

@@ -1,11 +1,17 @@
 //! What a client and the daemon say to each other. `format-spec/protocol.md` describes the bytes.
 
 mod channel;
+mod datasets;
 mod messages;
 mod socket_path;
 
 pub use channel::{Frame, Inbox, Outbox, SEND_BUFFER_BYTES};
+pub use datasets::{
+    BlockId, COMPUTED_PREFIX, DatasetRequest, Declaration, Hold, Miss, Naming, Part, RESULT_PREFIX,
+    Shape, Shown, Token,
+};
 pub use messages::{
-    Body, ChunkLayout, Found, Hello, Item, Mode, Place, Reply, Request, check_name,
+    Body, ChunkLayout, Computed, Found, Hello, Item, Mode, Place, Reply, Request, check_name,
+    check_user_name,
 };
 pub use socket_path::with_address;

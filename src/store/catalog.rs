@@ -12,11 +12,14 @@ use rocksdb::{
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use super::{rocks, tiers::disk};
+use uuid::Uuid;
+
+use super::{entry::Role, graph, rocks, tiers::disk};
 use crate::types::{Error, ErrorKind, Meta, Result};
 
 const ROWS: &str = "rows";
 
+const DATASET: u8 = b'd';
 const NAME: u8 = b'n';
 /// Marks a row that no name refers to, so that start-up need not read every row to find them.
 const ORPHAN: u8 = b'o';
@@ -35,6 +38,7 @@ pub struct Record {
     pub stamp: u64,
     pub off_heap: Option<Stored<OffHeapAddress>>,
     pub disk: Option<Stored<disk::Address>>,
+    pub role: Role,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -69,7 +73,14 @@ pub struct Batch(WriteBatch);
 
 impl Batch {
     pub fn set(&mut self, name: &str, record: Option<&Record>) {
-        let key = [&[NAME], name.as_bytes()].concat();
+        self.set_record(&[&[NAME], name.as_bytes()].concat(), record);
+    }
+
+    pub fn set_dataset(&mut self, id: Uuid, record: Option<&graph::Record>) {
+        self.set_record(&[&[DATASET][..], id.as_bytes()].concat(), record);
+    }
+
+    fn set_record(&mut self, key: &[u8], record: Option<&impl Serialize>) {
         match record {
             Some(record) => self.0.put(key, encode(record)),
             None => self.0.delete(key),
@@ -165,10 +176,19 @@ impl Catalog {
         })
     }
 
+    pub fn for_each_dataset(&self, mut take: impl FnMut(Uuid, graph::Record)) -> Result<()> {
+        self.scan(DATASET, b"", |id, value| {
+            take(Uuid::from_slice(id).map_err(|_| bad_key())?, decode(value)?);
+            Ok(true)
+        })
+    }
+
     /// Up to `limit` names that have `prefix`, in order.
     pub fn names(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<String>> {
         let mut names = Vec::new();
-        self.scan(NAME, after.unwrap_or(prefix).as_bytes(), |name, _| {
+        // Computed blocks sort first, and are listed only when asked for.
+        let first = if prefix.is_empty() { "\x01" } else { prefix };
+        self.scan(NAME, after.unwrap_or(first).as_bytes(), |name, _| {
             let name = name_of(name)?;
             if name.starts_with(prefix) && Some(name) != after {
                 names.push(name.to_owned());
@@ -181,7 +201,7 @@ impl Catalog {
     /// Only for start-up, when no row is on its way to a name.
     pub fn delete_orphan_rows(&self) -> Result<()> {
         self.scan(ORPHAN, b"", |id, _| {
-            let id = id.try_into().map_err(|_| Error::corrupt("the catalog has a bad key"))?;
+            let id = id.try_into().map_err(|_| bad_key())?;
             self.delete_row(u64::from_be_bytes(id), MIN_GARBAGE_BYTES).map(|()| true)
         })
     }
@@ -271,6 +291,10 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes)
         .map_err(|cause| Error::corrupt(format!("the catalog has a bad record: {cause}")))
+}
+
+fn bad_key() -> Error {
+    Error::corrupt("the catalog has a bad key")
 }
 
 fn name_of(key: &[u8]) -> Result<&str> {

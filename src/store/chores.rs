@@ -1,7 +1,6 @@
 //! The background threads. Each sleeps without a timer when it has nothing to do.
 
 use std::{
-    io,
     sync::{Arc, atomic::Ordering},
     thread,
     time::{Duration, Instant},
@@ -28,7 +27,8 @@ const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 
 impl Store {
     /// Starts threads that last as long as the process.
-    pub fn start_chores(self: &Arc<Self>) -> io::Result<()> {
+    pub fn start_chores(self: &Arc<Self>) -> Result<()> {
+        self.watch_holders()?;
         let [janitor, syncer] = [self.clone(), self.clone()];
         thread::Builder::new().name("blockd-janitor".into()).spawn(move || janitor.tidy())?;
         thread::Builder::new().name("blockd-syncer".into()).spawn(move || syncer.keep_synced())?;
@@ -53,6 +53,7 @@ impl Store {
             thread::sleep(JANITOR_DELAY);
             alarm.answer();
             let expiry = self.expire();
+            log_failure(self.collect());
             // Asking about every pin takes time, so a busy store asks only about some.
             let retries = if rung_at.elapsed() < IDLE_AFTER { 64 } else { usize::MAX };
             let still_pinned = Tier::ALL.map(|tier| self.storage.sweep(tier, retries)).iter().sum();
@@ -107,7 +108,7 @@ impl Store {
     }
 }
 
-fn log_failure(outcome: Result<()>) {
+pub fn log_failure(outcome: Result<()>) {
     if let Err(error) = outcome {
         tracing::error!("{error}");
     }

@@ -5,17 +5,43 @@ use std::{
     sync::Arc,
 };
 
+use indexmap::{IndexMap, map};
+use uuid::Uuid;
+
 use super::{
     Store,
     block::{Block, Place},
     catalog::{Batch, Status, Ticket},
-    index::{Entry, Index},
+    collect::remove_checkpoint,
+    entry::Entry,
+    graph,
+    index::Index,
     tiers::disk::Address,
 };
 use crate::types::{Context, Error, ErrorKind, Result, Tier, limits::INDEX_ALLOWANCE_BYTES};
 
 /// What a name is to become. `None` deletes it.
 pub type Change = (Box<str>, Option<Entry>);
+
+/// Changes that are made together, or not at all.
+#[derive(Default)]
+pub struct Plan {
+    pub changes: Vec<Change>,
+    /// What datasets are to become, parents first. `None` removes one.
+    pub datasets: IndexMap<Uuid, Option<graph::Record>>,
+    pub must_sync: bool,
+}
+
+impl Plan {
+    /// A dataset's record, to be changed.
+    pub fn record(&mut self, index: &Index, id: Uuid) -> Result<&mut graph::Record> {
+        let planned = match self.datasets.entry(id) {
+            map::Entry::Occupied(planned) => planned.into_mut(),
+            map::Entry::Vacant(place) => place.insert(Some(index.graph.find(id)?.record.clone())),
+        };
+        planned.as_mut().ok_or_else(graph::unknown)
+    }
+}
 
 /// Locked from planning a change until it is applied, so the catalog and the index see one order.
 pub struct Journal {
@@ -40,9 +66,14 @@ impl Journal {
 impl Store {
     /// Applies all the changes that `plan` makes, or none. Returns how many there were.
     pub(super) fn commit(&self, plan: impl FnOnce(&Index) -> Result<Vec<Change>>) -> Result<usize> {
+        self.commit_plan(|index| Ok(Plan { changes: plan(index)?, ..Plan::default() }))
+    }
+
+    /// As [`Self::commit`], for a plan that may change datasets too.
+    pub(super) fn commit_plan(&self, plan: impl FnOnce(&Index) -> Result<Plan>) -> Result<usize> {
         let mut journal = self.journal.lock();
         let index = self.index.read();
-        let mut changes = plan(&index)?;
+        let Plan { mut changes, mut datasets, must_sync: plan_must_sync } = plan(&index)?;
         keep_last_of_each_name(&mut changes);
 
         let mut batch = Batch::default();
@@ -54,15 +85,30 @@ impl Store {
                 must_sync.push(name.clone());
             }
         }
+        let mut old_checkpoints = Vec::new();
+        datasets.retain(|&id, new| {
+            let old = index.graph.get(id).map(|old| &old.record);
+            let kept = |record: Option<&graph::Record>| {
+                let checkpoint = record?.shape.checkpoint.as_ref();
+                checkpoint.filter(|found| found.automatic).map(|found| found.path.clone())
+            };
+            old_checkpoints
+                .extend(kept(old).filter(|path| Some(path) != kept(new.as_ref()).as_ref()));
+            let is_change = old != new.as_ref();
+            if is_change {
+                batch.set_dataset(id, new.as_ref());
+            }
+            is_change
+        });
         drop(index);
         let ticket = self.catalog.write(batch).context(|| "cannot write to the catalog")?;
         journal.syncing.extend(must_sync.iter().map(|name| (name.clone(), ticket)));
         let count = changes.len();
         // Their space must not be reused while the catalog could still fall back to them.
-        let _replaced = self.apply(changes);
+        let _replaced = self.apply(changes, datasets);
         drop(journal);
 
-        if !must_sync.is_empty() {
+        if plan_must_sync || !must_sync.is_empty() || !old_checkpoints.is_empty() {
             self.catalog.sync(ticket).map_err(|cause| {
                 let message = format!("the change was made, but may not survive a crash: {cause}");
                 Error::new(ErrorKind::Unavailable, message)
@@ -71,6 +117,7 @@ impl Store {
             syncing.retain(|_, waiting| *waiting > ticket);
             syncing.shrink_to(2 * syncing.len());
         }
+        old_checkpoints.iter().for_each(|path| remove_checkpoint(path));
         Ok(count)
     }
 
@@ -94,13 +141,14 @@ impl Store {
             self.syncer.ring();
         }
         let new = new.as_deref();
-        let record = new.map(Entry::record);
-        if record != old.map(Entry::record) {
+        let record = new.and_then(|new| new.record(name));
+        if record != old.and_then(|old| old.record(name)) {
             batch.set(name, record.as_ref());
         }
         let was_synced = old.is_some_and(|old| old.stamp <= journal.status.synced_stamp);
         let added = only_in(new, old).map(|copy| (copy, false));
-        let mut must_sync = false;
+        // A dataset's blocks may be on disk, whatever its name's own entry has.
+        let mut must_sync = old.is_some_and(|old| old.dataset().is_some());
         for (copy, dropped) in added.chain(only_in(old, new).map(|copy| (copy, true))) {
             if let Place::Disk(Address::Row(id)) = copy.place {
                 batch.set_orphan(id, dropped);
@@ -115,9 +163,14 @@ impl Store {
     }
 
     /// Changes the index alone, and returns the entries that were there.
-    pub(super) fn apply(&self, changes: impl IntoIterator<Item = Change>) -> Vec<Entry> {
+    pub(super) fn apply(
+        &self,
+        changes: impl IntoIterator<Item = Change>,
+        datasets: impl IntoIterator<Item = (Uuid, Option<graph::Record>)>,
+    ) -> Vec<Entry> {
         let mut index = self.index.write();
-        let next_expiry_ms = index.next_expiry_ms();
+        let (next_expiry_ms, old_checkpoint_bytes) =
+            (index.next_expiry_ms(), index.graph.checkpoint_bytes);
         let replaced = changes.into_iter().filter_map(|(name, new)| match new {
             Some(entry) => {
                 entry.copies().for_each(|copy| copy.settle());
@@ -126,12 +179,17 @@ impl Store {
             None => index.remove(&name),
         });
         let replaced = replaced.collect();
-        self.storage.ledger.set_index(index.bytes.saturating_sub(INDEX_ALLOWANCE_BYTES));
-        if index.next_expiry_ms() != next_expiry_ms {
+        datasets.into_iter().for_each(|(id, record)| index.graph.set(id, record));
+        let checkpoint_bytes = index.graph.checkpoint_bytes;
+        if checkpoint_bytes != old_checkpoint_bytes {
+            self.storage.ledger.resize_stored(Tier::Disk, old_checkpoint_bytes, checkpoint_bytes);
+        }
+        self.storage.ledger.set_index(index.bytes().saturating_sub(INDEX_ALLOWANCE_BYTES));
+        if index.next_expiry_ms() != next_expiry_ms || !index.graph.loosened.is_empty() {
             self.storage.janitor.ring();
         }
         drop(index);
-        let _not_between_check_and_wait = self.waiting.lock();
+        let _not_between_check_and_wait = self.claims.lock();
         self.changed.notify_all();
         replaced
     }

@@ -30,6 +30,7 @@ const MAX_MARGIN_BYTES: u64 = 64 << 20;
 pub struct Draft {
     name: Box<str>,
     level: Level,
+    cost_ns: Option<u64>,
     block: Block,
     /// How much the client may write.
     capacity: u64,
@@ -50,6 +51,7 @@ impl Store {
         level: Level,
         tier: Tier,
         bytes: u64,
+        cost_ns: Option<u64>,
     ) -> Result<(Draft, Grant)> {
         self.check_put(name, level)?;
         let mut block = Block::empty(&self.storage, tier);
@@ -66,18 +68,19 @@ impl Store {
             }
             Tier::Disk => Target::Disk(Ok(disk::Writer::new(id))),
         };
-        let mut draft = Draft { name: name.into(), level, block, capacity: 0, target };
+        let mut draft = Draft { name: name.into(), level, cost_ns, block, capacity: 0, target };
         let grant = self.extend(&mut draft, bytes)?;
         Ok((draft, grant))
     }
 
     /// Makes room for at least `bytes` more, and grants that part alone.
     pub fn extend(&self, draft: &mut Draft, bytes: u64) -> Result<Grant> {
-        let Draft { name, level, block, capacity, target } = draft;
+        let Draft { name, level, cost_ns, block, capacity, target } = draft;
         let total = capacity.checked_add(bytes).filter(|&total| bytes > 0 && total < 1 << 60);
         let mut total =
             total.ok_or_else(|| Error::invalid(format!("cannot reserve {bytes} bytes")))?;
-        let claim = Claim { name, level: *level, size: total, held: block.footprint() };
+        let claim =
+            Claim { name, level: *level, size: total, held: block.footprint(), cost_ns: *cost_ns };
         let grant = match target {
             Target::Memory => {
                 total = total.next_multiple_of(page_bytes());

@@ -4,16 +4,21 @@ use std::{
     collections::BTreeSet,
     hash::BuildHasher,
     hint, iter, mem,
-    sync::{
-        Arc,
-        atomic::{AtomicU64, Ordering},
-    },
+    sync::atomic::{AtomicU64, Ordering},
 };
 
 use indexmap::{IndexMap, map::RawEntryApiV1};
 
-use super::{block::Block, catalog::Record};
-use crate::types::{Info, Kind, Meta, Tier, Tiers, limits::MAX_INLINE_BYTES};
+use super::{
+    block::Block,
+    entry::{Entry, Role, Stake},
+    graph::{Graph, tally},
+    worth::{self, Bid},
+};
+use crate::{
+    protocol::{BlockId, COMPUTED_PREFIX},
+    types::{Tier, Tiers, limits::MAX_INLINE_BYTES},
+};
 
 /// The allocator's header and rounding, on average.
 const ALLOCATION_OVERHEAD_BYTES: usize = 16;
@@ -30,80 +35,62 @@ const LOOKUP_GROUP: usize = 32;
 /// How many entries one call looks at, which bounds how long the lock is held.
 const MAX_STEPS: usize = 1024;
 
-/// One version of a name. With neither copy, it is lost.
-#[derive(Clone)]
-pub struct Entry {
-    pub meta: Meta,
-    pub created_ms: u64,
-    pub expires_ms: Option<u64>,
-    /// When the off-heap copy was committed, as an id.
-    pub stamp: u64,
-    /// The copy in memory or off-heap.
-    pub resident: Option<Arc<Block>>,
-    pub disk: Option<Arc<Block>>,
-    /// Room on disk for a copy in memory that must be able to go there.
-    pub owed: Option<Arc<Block>>,
+/// What an entry adds to the index.
+pub fn index_bytes(name: &str, entry: &Entry) -> u64 {
+    let blocks = entry.copies().chain(&entry.owed).count();
+    let stakes = Tier::ALL.into_iter().filter_map(|tier| entry.stake(tier)).count();
+    let orders = stakes + usize::from(entry.expires_ms.is_some());
+    (NODE_BYTES + name.len() + blocks * BLOCK_BYTES + orders * ORDER_BYTES) as u64
 }
 
-impl Entry {
-    /// Fastest first.
-    pub fn copies(&self) -> impl Iterator<Item = &Arc<Block>> {
-        self.resident.iter().chain(&self.disk)
-    }
-
-    pub fn has(&self, block: &Arc<Block>) -> bool {
-        self.copies().any(|copy| Arc::ptr_eq(copy, block))
-    }
-
-    /// The copy that eviction may take.
-    fn evictable(&self) -> Option<&Arc<Block>> {
-        self.resident.as_ref().filter(|_| self.meta.level.use_disk())
-    }
-
-    pub fn record(&self) -> Record {
-        Record {
-            meta: self.meta,
-            created_ms: self.created_ms,
-            expires_ms: self.expires_ms,
-            stamp: self.stamp,
-            off_heap: self.resident.as_ref().and_then(|block| block.as_off_heap()),
-            disk: self.disk.as_ref().and_then(|block| block.as_disk()),
-        }
-    }
-
-    pub fn info(&self, name: String) -> Info {
-        let Meta { version, level, kind, size, rows, .. } = self.meta;
-        let mut stored = Tiers::default();
-        self.copies().for_each(|copy| stored[copy.tier()] = copy.footprint());
-        Info {
-            name,
-            kind,
-            level,
-            version,
-            size,
-            rows: (kind == Kind::Table).then_some(rows),
-            stored,
-            lost: self.copies().next().is_none(),
-            created_ms: self.created_ms,
-            expires_ms: self.expires_ms,
-        }
-    }
-
-    /// What it adds to the index.
-    pub fn index_bytes(&self, name: &str) -> u64 {
-        let blocks = self.copies().chain(&self.owed).count();
-        let orders =
-            usize::from(self.evictable().is_some()) + usize::from(self.expires_ms.is_some());
-        (NODE_BYTES + name.len() + blocks * BLOCK_BYTES + orders * ORDER_BYTES) as u64
-    }
+/// When an entry was last used, by the clock of its home tier and of the disk, and how often.
+#[derive(Clone, Copy, Default, PartialEq)]
+struct Usage {
+    clocks: [u64; 2],
+    uses: u64,
 }
 
 struct Node {
     entry: Entry,
-    /// A read only sets this. Eviction moves the node in its order when it comes across it.
-    used_at: AtomicU64,
-    ordered_at: u64,
+    /// A read only sets these. Eviction moves the node in its orders when it comes across it.
+    clocks: [AtomicU64; 2],
+    uses: AtomicU64,
+    ordered: Usage,
 }
+
+impl Node {
+    fn new(entry: Entry, usage: Usage) -> Self {
+        Self {
+            entry,
+            clocks: usage.clocks.map(Into::into),
+            uses: usage.uses.into(),
+            ordered: usage,
+        }
+    }
+
+    fn usage(&self) -> Usage {
+        let load = |value: &AtomicU64| value.load(Ordering::Relaxed);
+        Usage { clocks: self.clocks.each_ref().map(load), uses: load(&self.uses) }
+    }
+
+    fn priority(&self, tier: Tier, stake: Stake) -> u64 {
+        let credit = match self.entry.role {
+            Role::Computed { .. } => worth::credit(stake.density, self.ordered.uses),
+            _ => stake.density / 2,
+        };
+        self.ordered.clocks[usize::from(tier == Tier::Disk)].saturating_add(credit)
+    }
+}
+
+/// An entry that may be evicted.
+pub struct Victim {
+    pub name: Box<str>,
+    pub entry: Entry,
+    pub bytes: u64,
+}
+
+/// A place in an order.
+pub type Cursor = (u64, usize);
 
 #[derive(Default)]
 pub struct Totals {
@@ -116,16 +103,35 @@ pub struct Totals {
 #[derive(Default)]
 pub struct Index {
     nodes: IndexMap<Box<str>, Node>,
-    clock: AtomicU64,
-    by_use: Tiers<BTreeSet<(u64, usize)>>,
+    pub graph: Graph,
+    clocks: Tiers<AtomicU64>,
+    by_priority: Tiers<BTreeSet<(u64, usize)>>,
     /// Large blocks only.
     by_footprint: Tiers<BTreeSet<(u64, usize)>>,
     by_expiry: BTreeSet<(u64, usize)>,
     pub totals: Tiers<Totals>,
-    pub bytes: u64,
+    /// How many entries are values or datasets, and not computed blocks.
+    pub names: u64,
+    entry_bytes: u64,
 }
 
 impl Index {
+    pub fn bytes(&self) -> u64 {
+        self.entry_bytes + self.graph.bytes
+    }
+
+    /// What the clocks of an entry's home tier and of the disk say. It counts as a use.
+    fn tick(&self, entry: &Entry) -> [u64; 2] {
+        let home = self.clocks[entry.meta.level.home()].fetch_add(1, Ordering::Relaxed);
+        [home, self.clocks.disk.load(Ordering::Relaxed)]
+    }
+
+    /// Advances a tier's clock. See [`worth`].
+    pub fn charge(&self, tier: Tier, rent: u64) {
+        let later = |clock: u64| clock.checked_add(rent).filter(|&later| later < u64::MAX / 2);
+        let _ = self.clocks[tier].fetch_update(Ordering::Relaxed, Ordering::Relaxed, later);
+    }
+
     pub fn len(&self) -> usize {
         self.nodes.len()
     }
@@ -154,9 +160,10 @@ impl Index {
             }
             entries.extend(iter::zip(hashes, names).map(|(hash, &name)| {
                 let (_, node) = self.nodes.raw_entry_v1().from_key_hashed_nocheck(hash, name)?;
-                if node.entry.meta.level.use_disk() {
-                    node.used_at
-                        .store(self.clock.fetch_add(1, Ordering::Relaxed), Ordering::Relaxed);
+                if node.entry.meta.level.use_disk() || node.entry.role != Role::Value {
+                    iter::zip(&node.clocks, self.tick(&node.entry))
+                        .for_each(|(clock, now)| clock.store(now, Ordering::Relaxed));
+                    node.uses.fetch_add(1, Ordering::Relaxed);
                 }
                 Some(&node.entry)
             }));
@@ -171,20 +178,24 @@ impl Index {
 
     /// Returns the entry that was there.
     pub fn insert(&mut self, name: Box<str>, entry: Entry) -> Option<Entry> {
-        let now = self.clock.fetch_add(1, Ordering::Relaxed);
-        let mut node = Node { entry, used_at: AtomicU64::new(now), ordered_at: now };
+        // A partition that comes back has been asked for as often as its dataset.
+        let dataset = BlockId::parse(&name).and_then(|block| self.graph.get(block.dataset));
+        let uses = dataset.map_or(1, |dataset| dataset.passes());
+        let mut usage = Usage { clocks: self.tick(&entry), uses };
         let (position, old) = match self.nodes.get_index_of(&name) {
             Some(position) => {
                 self.count(position, false);
-                // Being written to disk, or given another level, is not a use.
                 let old = &mut self.nodes[position];
-                if node.entry.resident.as_ref().is_some_and(|copy| old.entry.has(copy)) {
-                    (*node.used_at.get_mut(), node.ordered_at) =
-                        (*old.used_at.get_mut(), old.ordered_at);
+                if entry.meta.version == old.entry.meta.version {
+                    usage.uses = old.usage().uses;
                 }
-                (position, Some(mem::replace(&mut self.nodes[position], node).entry))
+                // Being written to disk, or given another level, is not a use.
+                if entry.resident.as_ref().is_some_and(|copy| old.entry.has(copy)) {
+                    usage = old.usage();
+                }
+                (position, Some(mem::replace(old, Node::new(entry, usage)).entry))
             }
-            None => (self.nodes.insert_full(name, node).0, None),
+            None => (self.nodes.insert_full(name, Node::new(entry, usage)).0, None),
         };
         self.count(position, true);
         old
@@ -209,7 +220,7 @@ impl Index {
     /// Adds a node to the totals and the orders, or takes it out.
     fn count(&mut self, position: usize, add: bool) {
         let (name, node) = self.nodes.get_index(position).expect("the position is in use");
-        let tally = |total: &mut u64, by: u64| *total = if add { *total + by } else { *total - by };
+        let tally = |total: &mut u64, by: u64| tally(total, by, add);
         let order = |set: &mut BTreeSet<_>, key: u64| {
             if add {
                 set.insert((key, position))
@@ -217,7 +228,11 @@ impl Index {
                 set.remove(&(key, position))
             };
         };
-        tally(&mut self.bytes, node.entry.index_bytes(name));
+        tally(&mut self.entry_bytes, index_bytes(name, &node.entry));
+        tally(&mut self.names, (!name.starts_with(COMPUTED_PREFIX)).into());
+        if node.entry.role != Role::Value {
+            self.graph.count(name, &node.entry, add);
+        }
         for copy in node.entry.copies() {
             tally(&mut self.totals[copy.tier()].blocks, 1);
             tally(&mut self.totals[copy.tier()].stored_bytes, copy.footprint());
@@ -225,38 +240,55 @@ impl Index {
                 order(&mut self.by_footprint[copy.tier()], copy.footprint());
             }
         }
-        if let Some(copy) = node.entry.evictable() {
-            tally(&mut self.totals[copy.tier()].evictable_bytes, copy.footprint());
-            order(&mut self.by_use[copy.tier()], node.ordered_at);
+        for tier in Tier::ALL {
+            if let Some(stake) = node.entry.stake(tier) {
+                tally(&mut self.totals[tier].evictable_bytes, stake.bytes);
+                order(&mut self.by_priority[tier], node.priority(tier, stake));
+            }
         }
         if let Some(expires_ms) = node.entry.expires_ms {
             order(&mut self.by_expiry, expires_ms);
         }
     }
 
-    /// The next evictable entries, least recently used first, up to about `bytes` of them.
-    /// `cursor` starts at zero. Returns `None` once all have been seen.
+    /// The next evictable entries, lowest priority first, up to about `bytes` of them. With a `bid`,
+    /// only those that are worth less. Returns `None` once all have been seen.
     pub fn coldest(
         &mut self,
         tier: Tier,
-        cursor: &mut u64,
+        cursor: &mut Cursor,
         bytes: u64,
-    ) -> Option<Vec<(Box<str>, Entry)>> {
-        let order = &mut self.by_use[tier];
-        order.range((*cursor, 0)..).next()?;
+        bid: Option<Bid>,
+    ) -> Option<Vec<Victim>> {
+        let clock = *self.clocks[tier].get_mut();
+        let limit = bid.map_or(u64::MAX, |bid| clock.saturating_add(bid.density));
+        let next = |index: &Self, cursor: Cursor| {
+            index.by_priority[tier].range(cursor..).next().copied().filter(|next| next.0 <= limit)
+        };
+        next(self, *cursor)?;
         let (mut found, mut found_bytes) = (Vec::new(), 0);
         for _ in 0..MAX_STEPS {
-            let next = order.range((*cursor, 0)..).next().filter(|_| found_bytes < bytes);
-            let Some(&(ordered_at, position)) = next else { break };
-            let (name, node) = self.nodes.get_index_mut(position)?;
-            if *node.used_at.get_mut() > ordered_at {
-                node.ordered_at = *node.used_at.get_mut();
-                order.remove(&(ordered_at, position));
-                order.insert((node.ordered_at, position));
+            let Some((priority, position)) = next(self, *cursor).filter(|_| found_bytes < bytes)
+            else {
+                break;
+            };
+            let (name, node) = self.nodes.get_index(position)?;
+            let mut usage = node.usage();
+            if let Some(bid) = bid.filter(|bid| bid.family.is_some_and(|f| name.starts_with(f))) {
+                // Its dataset is in use. Moving it past the limit saves the next sibling this step.
+                let clock = &mut usage.clocks[usize::from(tier == Tier::Disk)];
+                *clock = clock.saturating_add(limit - priority).saturating_add(bid.density / 8 + 1);
+            }
+            if usage == node.ordered {
+                *cursor = (priority, position + 1);
+                let bytes = node.entry.stake(tier)?.bytes;
+                found_bytes += bytes;
+                found.push(Victim { name: name.clone(), entry: node.entry.clone(), bytes });
             } else {
-                *cursor = ordered_at + 1;
-                found_bytes += node.entry.evictable()?.footprint();
-                found.push((name.clone(), node.entry.clone()));
+                self.count(position, false);
+                let node = &mut self.nodes[position];
+                (node.clocks, node.ordered) = (usage.clocks.map(Into::into), usage);
+                self.count(position, true);
             }
         }
         Some(found)

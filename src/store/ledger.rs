@@ -57,6 +57,12 @@ impl Ledger {
         account.reserved = account.reserved + to_bytes - from_bytes;
     }
 
+    /// Changes the size of what is stored outside any block, whatever the budget.
+    pub fn resize_stored(&self, tier: Tier, from_bytes: u64, to_bytes: u64) {
+        let mut account = self.0[tier].lock();
+        account.held = account.held + to_bytes - from_bytes;
+    }
+
     /// Reserved bytes stay held, as part of a stored or a retired block.
     pub fn settle(&self, tier: Tier, bytes: u64) {
         self.0[tier].lock().reserved -= bytes;

@@ -7,9 +7,14 @@ mod alarm;
 mod block;
 mod catalog;
 mod chores;
+mod collect;
 mod commit;
+mod datasets;
 mod directory;
 mod draft;
+mod entry;
+mod graph;
+mod holders;
 mod index;
 mod ledger;
 mod read;
@@ -19,6 +24,7 @@ mod room;
 mod spill;
 mod storage;
 mod tiers;
+mod worth;
 mod write;
 
 use std::{
@@ -37,7 +43,12 @@ pub use tiers::pins::Grant;
 pub use write::{Content, Staged};
 
 use self::{
-    alarm::Alarm, catalog::Catalog, commit::Journal, directory::Directory, index::Index,
+    alarm::Alarm,
+    catalog::Catalog,
+    commit::Journal,
+    directory::Directory,
+    holders::{Claims, Living},
+    index::Index,
     storage::Storage,
 };
 use crate::types::{Error, ErrorKind, Result, Tiers, units::millis};
@@ -46,6 +57,7 @@ use crate::types::{Error, ErrorKind, Result, Tiers, units::millis};
 pub struct Settings {
     pub dir: PathBuf,
     pub off_heap_dir: Option<PathBuf>,
+    pub checkpoint_dir: PathBuf,
     pub capacity: Tiers<u64>,
     pub default_ttl: Option<Duration>,
     pub salvage: bool,
@@ -55,10 +67,11 @@ pub struct Store {
     spilling: Mutex<()>,
     sync_failure: Mutex<Option<Error>>,
     journal: Mutex<Journal>,
-    waiting: Mutex<()>,
+    claims: Mutex<Claims>,
     index: RwLock<Index>,
+    pub living: Living,
 
-    /// Signalled, under `waiting`, after each change to the index.
+    /// Signalled, under `claims`, after each change to it or to the index.
     changed: Condvar,
     syncer: Alarm,
     closed: AtomicBool,
@@ -69,6 +82,11 @@ pub struct Store {
     misses: AtomicU64,
     spills: AtomicU64,
     promotions: AtomicU64,
+    drops: AtomicU64,
+    computations: AtomicU64,
+    holders_dir: PathBuf,
+    /// Where the automatic checkpoints are. Several stores may share its parent.
+    pub checkpoints_dir: PathBuf,
     _directory: Directory,
 }
 
@@ -84,7 +102,8 @@ impl Store {
             spilling: Mutex::default(),
             sync_failure: Mutex::default(),
             journal: Mutex::new(journal),
-            waiting: Mutex::default(),
+            claims: Mutex::default(),
+            living: Living::default(),
             index: RwLock::default(),
             changed: Condvar::new(),
             syncer: Alarm::default(),
@@ -96,6 +115,10 @@ impl Store {
             misses: AtomicU64::new(0),
             spills: AtomicU64::new(0),
             promotions: AtomicU64::new(0),
+            drops: AtomicU64::new(0),
+            computations: AtomicU64::new(0),
+            holders_dir: settings.dir.join("holders"),
+            checkpoints_dir: settings.checkpoint_dir.join(format!("automatic-{}", directory.id)),
             _directory: directory,
         }
     }

@@ -5,9 +5,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::{Grant, Store, block::Block, index::Entry, tiers::off_heap::FILE_STEP_BYTES};
+use uuid::Uuid;
+
+use super::{
+    Grant, Store, block::Block, chores::log_failure, entry::Entry, index::Index,
+    tiers::off_heap::FILE_STEP_BYTES,
+};
 use crate::{
-    protocol::Found,
+    protocol::{Found, Part, Place, Shown},
     shm::page_bytes,
     types::{Error, ErrorKind, Info, Meta, Result, Stats, Tier, TierStats, Tiers},
 };
@@ -19,7 +24,12 @@ const LIST_PAGE_NAMES: usize = 1000;
 /// One version of a name. Its bytes stay as they are for as long as this does.
 pub struct Held {
     meta: Meta,
-    block: Arc<Block>,
+    content: Content,
+}
+
+enum Content {
+    Block(Arc<Block>),
+    Dataset(Uuid),
 }
 
 impl Store {
@@ -36,9 +46,15 @@ impl Store {
             let entry = self.readable(name, entry).inspect_err(|_| {
                 self.misses.fetch_add(1, Ordering::Relaxed);
             })?;
-            let block = entry.copies().next().expect("a readable entry has a copy").clone();
-            hits[block.tier()] += 1;
-            Ok(Held { meta: entry.meta, block })
+            let content = match (entry.dataset(), entry.copies().next()) {
+                (Some(id), _) => Content::Dataset(id),
+                (None, copy) => {
+                    let block = copy.expect("a readable value has a copy").clone();
+                    hits[block.tier()] += 1;
+                    Content::Block(block)
+                }
+            };
+            Ok(Held { meta: entry.meta, content })
         };
         let snapshot = names.iter().zip(entries).map(hold).collect();
         for (tier, &count) in hits.iter().filter(|&(_, &count)| count > 0) {
@@ -47,10 +63,18 @@ impl Store {
         snapshot
     }
 
+    /// As a snapshot of one computed block, except that a miss is not counted.
+    pub(super) fn hold_if_stored(&self, index: &Index, name: &str) -> Option<Held> {
+        let entry = index.touch(&[name]).pop()?.filter(|entry| self.is_live(entry))?;
+        let block = entry.copies().next()?.clone();
+        self.hits[block.tier()].fetch_add(1, Ordering::Relaxed);
+        Some(Held { meta: entry.meta, content: Content::Block(block) })
+    }
+
     /// Returns once the name can be read, or the time is up.
     pub fn wait_for(&self, name: &str, timeout: Duration) {
         let deadline = Instant::now() + timeout;
-        let mut guard = self.waiting.lock();
+        let mut guard = self.claims.lock();
         while self.readable(name, self.index.read().get(name)).is_err()
             && !self.changed.wait_until(&mut guard, deadline).timed_out()
         {}
@@ -63,13 +87,20 @@ impl Store {
         held: &mut Held,
         payload: &mut Vec<u8>,
     ) -> Result<(Found, Grant)> {
-        let Held { meta, block } = &*held;
+        let (meta, block) = match &*held {
+            Held { meta, content: Content::Block(block) } => (meta, block),
+            &Held { meta, content: Content::Dataset(id) } => {
+                let place = Place::Dataset(id);
+                let found = Found { meta, packed: true, len: 0, promote: false, place };
+                return Ok((found, Grant::default()));
+            }
+        };
         let (place, grant) = match block.offer(payload) {
             Err(error) if error.kind() == ErrorKind::Corrupt => {
                 let error = self.discard(name, block, error);
                 let other =
                     self.disk_copy(name, meta.version).filter(|other| !Arc::ptr_eq(other, block));
-                held.block = other.ok_or(error)?;
+                held.content = Content::Block(other.ok_or(error)?);
                 return self.offer(name, held, payload);
             }
             offered => offered?,
@@ -95,7 +126,8 @@ impl Store {
 
     /// Drops a damaged copy, so that no later read trips on it, and words the error.
     pub(super) fn discard(&self, name: &str, copy: &Arc<Block>, cause: Error) -> Error {
-        tracing::error!("{name:?} is damaged in the {} tier: {cause}", copy.tier());
+        let shown = Shown(name);
+        tracing::error!("{shown} is damaged in the {} tier: {cause}", copy.tier());
         let dropped = self.commit(|index| {
             let sound = |other: &Option<Arc<Block>>| {
                 other.clone().filter(|other| !Arc::ptr_eq(other, copy))
@@ -105,14 +137,14 @@ impl Store {
                 // An empty reservation: it is for `flush` to find room for a new copy.
                 let owes = resident.as_ref().is_some_and(|copy| copy.tier() == Tier::Memory);
                 let owed = owes.then(|| Arc::new(Block::empty(&self.storage, Tier::Disk)));
-                (name.into(), Some(Entry { resident, disk, owed, ..now.clone() }))
+                (name.into(), Entry { resident, disk, owed, ..now.clone() }.if_needed())
             });
             Ok(change.into_iter().collect())
         });
         if let Err(error) = dropped {
-            tracing::error!("cannot drop the damaged copy of {name:?}: {error}");
+            tracing::error!("cannot drop the damaged copy of {shown}: {error}");
         }
-        Error::corrupt(format!("{name:?} is damaged: {cause}. Put it again, or delete it."))
+        Error::corrupt(format!("{shown} is damaged: {cause}. Put it again, or delete it."))
     }
 
     pub(super) fn is_live(&self, entry: &Entry) -> bool {
@@ -126,7 +158,7 @@ impl Store {
 
     pub(super) fn readable<'a>(&self, name: &str, entry: Option<&'a Entry>) -> Result<&'a Entry> {
         let entry = self.live(name, entry)?;
-        if entry.copies().next().is_some() {
+        if entry.copies().next().is_some() || entry.dataset().is_some() {
             return Ok(entry);
         }
         let level = entry.meta.level;
@@ -137,7 +169,25 @@ impl Store {
     }
 
     pub fn info(&self, name: &str) -> Result<Info> {
-        Ok(self.live(name, self.index.read().get(name))?.info(name.to_owned()))
+        let index = self.index.read();
+        let entry = self.live(name, index.get(name))?;
+        let info = entry.info(name.to_owned());
+        let Some(id) = entry.dataset() else { return Ok(info) };
+        let dataset = index.graph.find(id)?;
+        let (blocks, checkpoint) =
+            (dataset.blocks(Part::Partition), &dataset.record.shape.checkpoint);
+        let (size, rows) =
+            checkpoint.as_ref().map_or((blocks.size, blocks.rows), |c| (c.size, c.rows));
+        let disk = blocks.bytes.disk + dataset.record.checkpoint_bytes();
+        Ok(Info {
+            level: dataset.record.level,
+            size,
+            rows: Some(rows),
+            stored: Tiers { disk, ..blocks.bytes },
+            lost: checkpoint.is_none() && !blocks.is_whole(),
+            partitions: Some(blocks.count),
+            ..info
+        })
     }
 
     /// The next names with a prefix, in order. It is empty only when there are no more.
@@ -154,6 +204,7 @@ impl Store {
     }
 
     pub fn stats(&self) -> Stats {
+        log_failure(self.collect());
         for tier in Tier::ALL {
             self.storage.sweep(tier, usize::MAX);
         }
@@ -163,13 +214,16 @@ impl Store {
         let index = self.index.read();
         Stats {
             tiers,
-            names: index.len() as u64,
-            index_bytes: index.bytes,
+            names: index.names,
+            index_bytes: index.bytes(),
             catalog_bytes,
             hits: Tiers::from_fn(|tier| self.hits[tier].load(Ordering::Relaxed)),
             misses: self.misses.load(Ordering::Relaxed),
             spills: self.spills.load(Ordering::Relaxed),
             promotions: self.promotions.load(Ordering::Relaxed),
+            drops: self.drops.load(Ordering::Relaxed),
+            computations: self.computations.load(Ordering::Relaxed),
+            datasets: index.graph.len() as u64,
         }
     }
 
@@ -177,6 +231,8 @@ impl Store {
         let pooled = self.storage.pooled_bytes(tier);
         let index = self.index.read();
         let (account, totals) = (self.storage.ledger.account(tier), &index.totals[tier]);
+        let checkpoints = if tier == Tier::Disk { index.graph.checkpoint_bytes } else { 0 };
+        let stored = totals.stored_bytes + checkpoints;
         let step = match tier {
             Tier::Memory => page_bytes(),
             Tier::OffHeap => FILE_STEP_BYTES,
@@ -187,9 +243,9 @@ impl Store {
             used: account.used(),
             free: account.free() / step * step,
             blocks: totals.blocks,
-            stored: totals.stored_bytes,
+            stored,
             reserved: account.reserved,
-            pinned: account.held - account.reserved - totals.stored_bytes,
+            pinned: account.held - account.reserved - stored,
             index: account.index,
             pooled,
         }

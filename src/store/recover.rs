@@ -19,7 +19,7 @@ use super::{
     catalog::{Batch, Catalog, OffHeapAddress, Record, Status, Stored},
     commit::Journal,
     directory::{Directory, page_cache_identity},
-    index::Entry,
+    entry::Entry,
     storage::{COUNT_BITS, Storage},
     tiers::{
         disk::{Address, Disk},
@@ -102,6 +102,8 @@ impl Store {
         let store = Self::new(settings, directory, catalog, storage, journal);
 
         let mut journal = store.journal.lock();
+        store.catalog.for_each_dataset(|id, record| drop(store.apply([], [(id, Some(record))])))?;
+        store.index.write().graph.link_all();
         store.catalog.for_each_record(|name, record| {
             let is_synced = record.stamp <= before.synced_stamp;
             // Its replacement or deletion was not synced either, so an unsynced copy that outlived
@@ -111,10 +113,12 @@ impl Store {
                 journal.note_unsynced(copy);
                 store.syncer.ring();
             }
-            if entry.record() != record {
-                batch.set(name, Some(&entry.record()));
+            let entry = entry.if_needed();
+            let revived = entry.as_ref().and_then(|entry| entry.record(name));
+            if revived.as_ref() != Some(&record) {
+                batch.set(name, revived.as_ref());
             }
-            store.apply([(name.into(), Some(entry))]);
+            store.apply([(name.into(), entry)], []);
         })?;
         drop(journal);
         store.catalog.sync(store.catalog.write(batch)?)?;
@@ -166,8 +170,8 @@ impl Store {
             block.place_on_disk(address, footprint);
             Some(Arc::new(block))
         });
-        let &Record { meta, created_ms, expires_ms, stamp, .. } = record;
-        Entry { meta, created_ms, expires_ms, stamp, resident, disk, owed: None }
+        let &Record { meta, created_ms, expires_ms, stamp, role, .. } = record;
+        Entry { meta, role, created_ms, expires_ms, stamp, resident, disk, owed: None }
     }
 }
 

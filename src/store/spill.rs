@@ -10,13 +10,16 @@ use arrow_buffer::Buffer;
 use super::{
     Store,
     block::Block,
-    index::Entry,
+    entry::Entry,
+    index::Victim,
+    room::Claim,
     tiers::disk::{self, Disk},
 };
 use crate::{
     codec::{self, Packer},
+    protocol::Shown,
     shm::Mapping,
-    types::{Context, Error, ErrorKind, Kind, Result, Tier},
+    types::{Context, ErrorKind, Kind, Result, Tier},
 };
 
 /// How much of a value the daemon has resident while it packs it.
@@ -36,26 +39,32 @@ fn packed_limit(len: u64) -> u64 {
 }
 
 impl Store {
-    /// Takes away the resident copies, once each has one on disk.
-    pub(super) fn evict(&self, mut victims: Vec<(Box<str>, Entry)>) -> Result<()> {
+    /// Takes the copies out of a tier: to disk if their level has it, and else for good.
+    pub(super) fn evict(&self, tier: Tier, victims: Vec<Victim>) -> Result<()> {
+        let (mut to_spill, mut to_drop) = (Vec::new(), Vec::new());
         // Room for all comes first, so that an eviction that cannot succeed takes nothing.
-        for (_, entry) in &mut victims {
-            self.ensure_room(entry)?;
+        for mut victim in victims {
+            let spills = tier != Tier::Disk && victim.entry.meta.level.use_disk();
+            match spills.then(|| self.ensure_room(&victim.name, &mut victim.entry)) {
+                Some(Ok(())) => to_spill.push((victim.name, victim.entry)),
+                Some(Err(error)) if victim.entry.drop_cost_ns().is_none() => return Err(error),
+                _ => to_drop.push(victim),
+            }
         }
-        self.spill(victims, false)
+        self.spill(to_spill, false)?;
+        self.drop_blocks(to_drop).map(drop)
     }
 
     /// Reserves the room to spill an entry that has no copy on disk, unless it has that room.
-    fn ensure_room(&self, entry: &mut Entry) -> Result<()> {
+    fn ensure_room(&self, name: &str, entry: &mut Entry) -> Result<()> {
         let (Some(copy), None) = (&entry.resident, &entry.disk) else { return Ok(()) };
         let bytes = room_to_spill(copy.len);
         if entry.owed.as_ref().is_some_and(|room| room.footprint() >= bytes) {
             return Ok(());
         }
         let mut room = Block::empty(&self.storage, Tier::Disk);
-        if !self.grow_after_sweep(&mut room, bytes) {
-            return Err(Error::new(ErrorKind::StoreFull, self.explain_full(Tier::Disk, bytes, 0)));
-        }
+        let claim = Claim::new(name, entry.meta.level, bytes);
+        self.grow(&mut room, bytes, Claim { cost_ns: entry.drop_cost_ns(), ..claim })?;
         entry.owed = Some(Arc::new(room));
         Ok(())
     }
@@ -82,7 +91,7 @@ impl Store {
     fn spill(&self, mut entries: Vec<(Box<str>, Entry)>, keep_resident: bool) -> Result<()> {
         let mut written = Ok(());
         entries.retain_mut(|(name, entry)| {
-            let has_room = self.ensure_room(entry);
+            let has_room = self.ensure_room(name, entry);
             let (Some(copy), Some(room)) = (&entry.resident, &entry.owed) else { return true };
             match has_room.and_then(|()| self.write_to_disk(entry.meta.kind, copy, room)) {
                 Ok(block) => {
@@ -94,7 +103,7 @@ impl Store {
                     drop(self.discard(name, copy, error))
                 }
                 Err(error) => {
-                    written = Err(error).context(|| format!("cannot write {name:?} to disk"))
+                    written = Err(error).context(|| format!("cannot write {} to disk", Shown(name)))
                 }
             }
             false

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    fmt::Display,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
@@ -9,7 +10,10 @@ use std::{
 use super::{
     Draft, Store,
     block::{Block, Place},
-    index::Entry,
+    commit::Plan,
+    entry::{Entry, Role},
+    holders::terms,
+    index::{Index, index_bytes},
     room::Claim,
     spill::room_to_spill,
     tiers::{
@@ -18,7 +22,7 @@ use super::{
     },
 };
 use crate::{
-    protocol::{Item, Mode, check_name},
+    protocol::{BlockId, Computed, Item, Mode, Part, Shown, check_name, check_user_name},
     types::{
         Context, Error, ErrorKind, Level, Meta, Result, Tier,
         limits::{INDEX_ALLOWANCE_BYTES, MAX_INLINE_BYTES},
@@ -44,16 +48,20 @@ pub struct Staged {
 impl Store {
     pub(super) fn check_put(&self, name: &str, level: Level) -> Result<()> {
         check_name(name)?;
+        self.check_level(Shown(name), level)
+    }
+
+    pub(super) fn check_level(&self, what: impl Display, level: Level) -> Result<()> {
         if level == Level::NONE {
             return Err(Error::invalid(format!(
-                "cannot store {name:?} at NONE, which has no tier. Choose another level."
+                "cannot store {what} at NONE, which has no tier. Choose another level."
             )));
         }
         if level.replication() > 1 {
             return Err(Error::new(
                 ErrorKind::NotEnoughReplicas,
                 format!(
-                    "cannot store {name:?} at {level}: that takes {} daemons, and this one has no \
+                    "cannot store {what} at {level}: that takes {} daemons, and this one has no \
                      peer. Use a level with one copy.",
                     level.replication()
                 ),
@@ -65,11 +73,14 @@ impl Store {
     pub fn stage(&self, item: &Item, content: Content, author: u32) -> Result<Staged> {
         let &Item { name, mode, level, kind, size, rows, packed, len, .. } = item;
         self.check_put(name, level)?;
-        let claim = Claim { name, level, size, held: 0 };
+        if let Mode::New { .. } = mode {
+            check_user_name(name)?;
+        }
+        let claim = Claim { cost_ns: mode.drop_cost_ns(), ..Claim::new(name, level, size) };
         let is_promotion = matches!(mode, Mode::Promote { .. });
         let mut block = match content {
             Content::Draft { draft, crc } => {
-                self.finish(*draft, len, crc).context(|| format!("cannot store {name:?}"))?
+                self.finish(*draft, len, crc).context(|| format!("cannot store {}", Shown(name)))?
             }
             // It was packed because it did not fit at home, however small that has made it.
             Content::Inline(bytes) if packed && !level.packs() => {
@@ -95,7 +106,7 @@ impl Store {
         let owes = disk.is_none() && !is_promotion;
         let owed = if owes { self.room_owed(len, claim)? } else { None };
         let meta = Meta { version: 0, level, kind, size, rows, author: Some(author) };
-        let entry = Entry { meta, created_ms: 0, expires_ms: None, stamp: 0, resident, disk, owed };
+        let entry = Entry { resident, disk, owed, ..Entry::new(meta, Role::Value) };
         Ok(Staged { name: name.into(), mode, entry })
     }
 
@@ -107,7 +118,7 @@ impl Store {
         }
         let storage = &self.storage;
         let mut block = Block::empty(storage, tier);
-        let failed = || format!("cannot store {:?}", claim.name);
+        let failed = || format!("cannot store {}", Shown(claim.name));
         let fits_on_disk = claim.level.use_disk()
             && storage.ledger.account(Tier::Disk).free() >= Disk::footprint(bytes.len() as u64);
         let patience = fits_on_disk.then_some(SPILL_PATIENCE);
@@ -147,68 +158,121 @@ impl Store {
 
     /// Shows readers all of the values at once. Returns how many names changed.
     pub fn publish(&self, staged: Vec<Staged>) -> Result<usize> {
-        let _room_for_names = self.room_in_index(&staged)?;
-        let now_ms = self.now_ms();
-        self.commit(|index| {
+        let _room_for_names = self.room_for_names(&staged)?;
+        let claim = |Staged { name, mode, .. }: &Staged| match mode {
+            Mode::Computed(computed) => Some((name.clone(), computed.token)),
+            _ => None,
+        };
+        let claims: Vec<_> = staged.iter().filter_map(claim).collect();
+        let mut count = 0;
+        self.commit_plan(|index| {
             self.check_open()?;
-            let changes = staged.into_iter().filter_map(|Staged { name, mode, entry }| {
-                let current = |version| index.get(&name).filter(|now| now.meta.version == version);
-                let entry = match mode {
-                    Mode::New { ttl_ms, restored } => {
-                        let (version, author) =
-                            (self.storage.next_id(), entry.meta.author.filter(|_| !restored));
-                        let ttl_ms = ttl_ms.or(self.default_ttl_ms);
-                        Entry {
-                            meta: Meta { version, author, ..entry.meta },
-                            created_ms: now_ms,
-                            expires_ms: ttl_ms.map(|ttl_ms| now_ms.saturating_add(ttl_ms)),
-                            ..entry
-                        }
-                    }
-                    Mode::Move { version } => {
-                        let &Entry { meta, created_ms, expires_ms, .. } = current(version)?;
-                        let meta = Meta { level: entry.meta.level, ..meta };
-                        Entry { meta, created_ms, expires_ms, ..entry }
-                    }
-                    Mode::Promote { version } => {
-                        let now = current(version).filter(|now| {
-                            now.meta.level == entry.meta.level
-                                && now.resident.is_none()
-                                && now.disk.is_some()
-                        })?;
-                        self.promotions.fetch_add(1, Ordering::Relaxed);
-                        Entry { resident: entry.resident, ..now.clone() }
-                    }
-                };
-                Some((name, Some(entry)))
-            });
-            Ok(changes.collect())
+            let mut plan = Plan::default();
+            for Staged { name, mode, entry } in staged {
+                if let Some(entry) = self.admit(index, &mut plan, &name, mode, entry)? {
+                    plan.changes.push((name, Some(entry)));
+                    count += 1;
+                }
+            }
+            Ok(plan)
+        })?;
+        claims.iter().for_each(|(name, token)| self.end_claim(name, *token));
+        Ok(count)
+    }
+
+    /// What a name becomes with a staged entry, unless that is out of date.
+    fn admit(
+        &self,
+        index: &Index,
+        plan: &mut Plan,
+        name: &str,
+        mode: Mode,
+        mut entry: Entry,
+    ) -> Result<Option<Entry>> {
+        let current = |version| index.get(name).filter(|now| now.meta.version == version);
+        Ok(match mode {
+            Mode::New { ttl_ms, restored } => {
+                entry.meta.author = entry.meta.author.filter(|_| !restored);
+                Some(self.dated(entry, ttl_ms))
+            }
+            Mode::Move { version } => {
+                current(version).filter(|now| now.dataset().is_none()).map(|now| {
+                    let &Entry { meta, role, created_ms, expires_ms, .. } = now;
+                    let meta = Meta { level: entry.meta.level, ..meta };
+                    Entry { meta, role, created_ms, expires_ms, ..entry }
+                })
+            }
+            Mode::Promote { version } => {
+                let now = current(version).filter(|now| {
+                    now.meta.level == entry.meta.level
+                        && now.resident.is_none()
+                        && now.disk.is_some()
+                });
+                self.promotions.fetch_add(now.is_some().into(), Ordering::Relaxed);
+                now.map(|now| Entry { resident: entry.resident, ..now.clone() })
+            }
+            Mode::Computed(computed) => {
+                let entry = self.admit_computed(index, plan, name, computed, entry)?;
+                self.computations.fetch_add(entry.is_some().into(), Ordering::Relaxed);
+                entry
+            }
         })
     }
 
-    /// Holds the part of the memory budget that the entries will take, once past the allowance.
-    fn room_in_index(&self, staged: &[Staged]) -> Result<Option<Block>> {
-        let index = self.index.read();
-        let bytes = |Staged { name, mode, entry }: &Staged| match (mode, index.get(name)) {
-            (Mode::Promote { .. }, Some(old)) => {
-                Entry { disk: old.disk.clone(), ..entry.clone() }.index_bytes(name)
-            }
-            _ => entry.index_bytes(name),
+    fn admit_computed(
+        &self,
+        index: &Index,
+        plan: &mut Plan,
+        name: &str,
+        Computed { revision, cost_ns, digest, ttl_ms, .. }: Computed,
+        entry: Entry,
+    ) -> Result<Option<Entry>> {
+        let terms = terms(index, name, false)?;
+        let role = Role::Computed { cost_ns, is_droppable: terms.is_droppable };
+        let Some(BlockId { dataset, part, .. }) = BlockId::parse(name) else {
+            return Ok(Some(self.dated(Entry { role, ..entry }, ttl_ms)));
         };
-        let allowance = INDEX_ALLOWANCE_BYTES.saturating_sub(index.bytes);
-        if staged.iter().map(bytes).sum::<u64>() <= allowance {
+        let old = index.get(name);
+        let is_stored = old.is_some_and(|old| self.is_live(old) && old.copies().count() > 0);
+        if is_stored || terms.revision != revision || terms.level == Level::NONE {
             return Ok(None);
         }
-        let before = |name: &str| index.get(name).map_or(0, |old| old.index_bytes(name));
+        let role = if part == Part::Partition { role } else { Role::ShuffleOutput { digest } };
+        if part == Part::ShuffleOutput && old.is_some_and(|old| old.role != role) {
+            let redo = Plan::redo(index, dataset)?;
+            plan.changes.extend(redo.changes);
+            plan.datasets.extend(redo.datasets);
+        }
+        let entry = self.dated(Entry { role, ..entry }, index.graph.find(dataset)?.record.ttl_ms);
+        Ok(Some(Entry { expires_ms: entry.expires_ms.filter(|_| terms.is_droppable), ..entry }))
+    }
+
+    /// Makes the entry a new version, which starts now.
+    pub(super) fn dated(&self, entry: Entry, ttl_ms: Option<u64>) -> Entry {
+        let (version, created_ms) = (self.storage.next_id(), self.now_ms());
+        let expires_ms =
+            ttl_ms.or(self.default_ttl_ms).map(|ttl_ms| created_ms.saturating_add(ttl_ms));
+        Entry { meta: Meta { version, ..entry.meta }, created_ms, expires_ms, ..entry }
+    }
+
+    fn room_for_names(&self, staged: &[Staged]) -> Result<Option<Block>> {
+        let index = self.index.read();
+        let bytes = |Staged { name, mode, entry }: &Staged| match mode {
+            Mode::Promote { .. } => {
+                let disk = index.get(name).and_then(|old| old.disk.clone());
+                index_bytes(name, &Entry { disk, ..entry.clone() })
+            }
+            _ => index_bytes(name, entry),
+        };
+        if index.bytes() + staged.iter().map(bytes).sum::<u64>() <= INDEX_ALLOWANCE_BYTES {
+            return Ok(None);
+        }
+        let before = |name: &str| index.get(name).map_or(0, |old| index_bytes(name, old));
         let growth = staged.iter().map(|staged| bytes(staged).saturating_sub(before(&staged.name)));
-        let needed @ 1.. = growth.sum::<u64>().saturating_sub(allowance) else { return Ok(None) };
+        let growth = growth.sum();
         drop(index);
-        let Staged { name, entry, .. } = &staged[0];
-        let claim = Claim { name, level: entry.meta.level, size: entry.meta.size, held: 0 };
-        let mut room = Block::empty(&self.storage, Tier::Memory);
-        self.grow(&mut room, needed, claim)?;
-        self.storage.keep_pool_in_budget();
-        Ok(Some(room))
+        let Some(Staged { name, entry, .. }) = staged.first() else { return Ok(None) };
+        self.room_in_index(growth, Claim::new(name, entry.meta.level, entry.meta.size))
     }
 
     /// Returns how many of the names existed.
@@ -235,7 +299,7 @@ impl Store {
             (None, None) => return Ok(false),
             _ if level == old.meta.level => return Ok(true),
             (Some(copy), None) => {
-                self.room_owed(copy.len, Claim { name, level, size: old.meta.size, held: 0 })?
+                self.room_owed(copy.len, Claim::new(name, level, old.meta.size))?
             }
             (_, Some(_)) => None,
         };

@@ -1,4 +1,4 @@
-use std::{fmt, io};
+use std::{error, fmt, io, sync::Arc};
 
 use arrow_schema::ArrowError;
 use serde::{Deserialize, Serialize};
@@ -28,19 +28,36 @@ pub enum ErrorKind {
     Io,
     /// The caller's interrupt check ended a wait.
     Interrupted,
+    /// The caller's own function failed. Its error is the [source](std::error::Error::source).
+    Function,
 }
 
 /// A failure: its kind, and a message that says what failed, why, and what to do.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     message: String,
+    #[serde(skip)]
+    source: Option<Arc<BoxError>>,
 }
+
+/// What a caller's own function may fail with.
+pub type BoxError = Box<dyn error::Error + Send + Sync>;
 
 impl Error {
     /// An error of any kind.
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into() }
+        Self { kind, message: message.into(), source: None }
+    }
+
+    /// An [`ErrorKind::Function`] error. The message says where it happened.
+    pub fn function(place: impl Into<String>, source: BoxError) -> Self {
+        Self { source: Some(Arc::new(source)), ..Self::new(ErrorKind::Function, place) }
+    }
+
+    /// The message, without that of a function's own error.
+    pub fn message(&self) -> &str {
+        &self.message
     }
 
     /// An [`ErrorKind::Invalid`] error.
@@ -61,11 +78,22 @@ impl Error {
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.message)
+        f.write_str(&self.message)?;
+        self.source.as_ref().map_or(Ok(()), |source| write!(f, ": {source}"))
     }
 }
 
-impl std::error::Error for Error {}
+impl PartialEq for Error {
+    fn eq(&self, other: &Self) -> bool {
+        (self.kind, &self.message) == (other.kind, &other.message)
+    }
+}
+
+impl error::Error for Error {
+    fn source(&self) -> Option<&(dyn error::Error + 'static)> {
+        self.source.as_deref().map(|source| &**source as _)
+    }
+}
 
 // An `Error` keeps its kind on a trip through `Read`, `Write` or a `RecordBatchReader`.
 
@@ -122,7 +150,7 @@ impl<T, E: Into<Error>> Context<T> for Result<T, E> {
     fn context<S: fmt::Display>(self, what: impl FnOnce() -> S) -> Result<T> {
         self.map_err(|error| {
             let error = error.into();
-            Error::new(error.kind, format!("{}: {error}", what()))
+            Error { message: format!("{}: {}", what(), error.message), ..error }
         })
     }
 }

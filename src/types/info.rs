@@ -120,6 +120,8 @@ pub struct Info {
     pub created_ms: u64,
     /// When its TTL ends, in milliseconds since the Unix epoch.
     pub expires_ms: Option<u64>,
+    /// How many partitions it has, if it is a dataset.
+    pub partitions: Option<u32>,
 }
 
 /// Where the bytes of one tier are. `used` is `stored + reserved + pinned + index`.
@@ -164,4 +166,10 @@ pub struct Stats {
     pub spills: u64,
     /// Values brought back from disk by a read.
     pub promotions: u64,
+    /// Partitions and cached results that were dropped to make room.
+    pub drops: u64,
+    /// Partitions, shuffle outputs and cached results that were computed and stored.
+    pub computations: u64,
+    /// How many datasets the lineage graph has.
+    pub datasets: u64,
 }

@@ -24,6 +24,43 @@ pub const MAX_INLINE_BYTES: usize = 64 << 10;
 /// does not stop puts to the other tiers. The rest counts against the memory budget.
 pub const INDEX_ALLOWANCE_BYTES: u64 = 16 << 20;
 
+/// The most partitions in a dataset.
+pub const MAX_PARTITIONS: usize = 1_000_000;
+
+/// The most datasets in one union.
+pub const MAX_PARENTS: usize = 100_000;
+
+/// A dataset's label is cut to this many bytes.
+pub const MAX_LABEL_BYTES: usize = 200;
+
+/// The longest `meta` of a checkpoint.
+pub const MAX_META_BYTES: usize = 1 << 20;
+
+pub(crate) fn check_partitions(count: usize) -> Result<u32> {
+    match count {
+        1..=MAX_PARTITIONS => Ok(count as u32),
+        _ => Err(Error::invalid(format!(
+            "a dataset cannot have {count} partitions. Choose from 1 to {MAX_PARTITIONS}."
+        ))),
+    }
+}
+
+pub(crate) fn check_parents(count: usize) -> Result<()> {
+    match count {
+        ..=MAX_PARENTS => Ok(()),
+        _ => Err(Error::invalid(format!("a union can join at most {MAX_PARENTS} datasets"))),
+    }
+}
+
+pub(crate) fn check_meta(meta: &str) -> Result<()> {
+    match meta.len() {
+        ..=MAX_META_BYTES => Ok(()),
+        len => Err(Error::invalid(format!(
+            "meta has {len} bytes, and the limit is {MAX_META_BYTES}. Put large values by name."
+        ))),
+    }
+}
+
 pub(crate) fn check_batch_len(names: usize) -> Result<()> {
     match names {
         ..=MAX_BATCH_NAMES => Ok(()),

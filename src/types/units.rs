@@ -38,6 +38,14 @@ pub fn show_size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }
 
+/// Shows a time like `3.4 ms`.
+pub fn show_nanoseconds(nanoseconds: u64) -> String {
+    let units = [(3600e9, "h"), (60e9, "min"), (1e9, "s"), (1e6, "ms")];
+    let (len, unit) =
+        units.into_iter().find(|&(len, _)| nanoseconds as f64 >= len).unwrap_or((1e3, "µs"));
+    format!("{:.1} {unit}", nanoseconds as f64 / len)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -79,6 +79,15 @@ pub enum Command {
         /// Such as MEMORY_AND_DISK or disk-only
         level: Level,
     },
+    /// Show what a dataset is computed from, and how much of each step is stored
+    Lineage {
+        name: String,
+        #[arg(long, value_enum, default_value = "tree")]
+        format: crate::lineage::Format,
+        /// Print JSON
+        #[arg(long, conflicts_with = "format")]
+        json: bool,
+    },
     /// Show where the bytes of each tier are
     Stats {
         /// Print JSON

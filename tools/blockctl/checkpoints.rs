@@ -2,9 +2,10 @@
 
 use std::{os::unix::ffi::OsStrExt, path::Path};
 
+use blockd::types::progress;
 use blockd::{Client, Error, ErrorKind, Result, checkpoint::Checkpoint, types::units::show_size};
 
-use crate::{output, progress, text, values};
+use crate::{output, text, values};
 
 /// Prints the path and nothing else, for a script to keep.
 pub fn write(client: &Client, name: &str, path: Option<&Path>) -> Result<()> {

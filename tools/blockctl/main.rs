@@ -6,10 +6,10 @@ mod export;
 mod head;
 mod import;
 mod input;
+mod lineage;
 mod list;
 mod output;
 mod panics;
-mod progress;
 mod stats;
 mod text;
 mod values;
@@ -23,7 +23,7 @@ use std::{
 use blockd::{
     Client, Error, ErrorKind, Result, Source,
     checkpoint::Checkpoint,
-    types::{Context, paths},
+    types::{Context, paths, progress},
 };
 use clap::{CommandFactory, Parser};
 
@@ -67,6 +67,7 @@ fn run(Args { socket, command }: Args) -> Result<()> {
             progress::during("moving", || connect()?.persist(&name, level))
                 .map_err(values::suggest_ls)
         }
+        Command::Lineage { name, format, json } => lineage::run(&connect()?, &name, format, json),
         Command::Stats { json } => stats::run(&connect()?, json),
         Command::Flush => progress::during("flushing", || connect()?.flush()),
         Command::Stop => stop(socket),

@@ -1,29 +1,8 @@
-//! Text for people: tables, counts, and users' strings made safe for a terminal.
+//! Text for people: tables and counts.
 
+pub use blockd::types::text::{escape, is_control, shorten};
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::HumanCount;
-
-/// Whether a terminal would act on the character: by moving, recolouring or reordering text.
-pub fn is_control(c: char) -> bool {
-    c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-}
-
-/// Spells out control characters, as in `\n` and `\u{1b}`.
-pub fn escape(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for c in text.chars() {
-        if is_control(c) { escaped.extend(c.escape_default()) } else { escaped.push(c) }
-    }
-    escaped
-}
-
-/// At most `max_chars` characters, the last being `…` if some were left out.
-pub fn shorten(text: &str, max_chars: usize) -> String {
-    match text.chars().nth(max_chars) {
-        Some(_) => text.chars().take(max_chars - 1).chain(['…']).collect(),
-        None => text.to_owned(),
-    }
-}
 
 /// Like `6,001,215`, or `-` for none.
 pub fn number(count: impl Into<Option<u64>>) -> String {

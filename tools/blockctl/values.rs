@@ -6,12 +6,12 @@ use std::{
     path::Path,
 };
 
+use blockd::types::progress::{self, Total};
 use blockd::{Client, Error, ErrorKind, Kind, PutOptions, Result, Source, Value};
 
 use crate::{
     input::{self, Input},
     output::{self, Output},
-    progress::{self, Total},
 };
 
 pub fn put(client: &Client, name: &str, input: Input, options: PutOptions) -> Result<()> {

@@ -9,15 +9,12 @@ use std::{
 };
 
 use arrow_ipc::writer::FileWriter;
+use blockd::types::progress::{self, Total};
 use blockd::{Client, Error, Kind, Result, Table};
 use indicatif::ProgressBar;
 
 use self::dictionaries::Dictionaries;
-use crate::{
-    output, panics,
-    progress::{self, Total},
-    values,
-};
+use crate::{output, panics, values};
 
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
 

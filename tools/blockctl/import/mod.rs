@@ -10,14 +10,13 @@ use std::{iter, path::PathBuf, sync::Arc};
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchOptions};
 use arrow_schema::{Schema, SchemaRef};
+use blockd::types::progress::{self, Total};
 use blockd::{Client, Error, PutOptions, Result, Source, types::Context};
 
 use self::reader::Reader;
 use crate::{
     input::{self, cannot},
-    output,
-    progress::{self, Total},
-    text,
+    output, text,
 };
 
 /// Files whose columns are known to agree.

@@ -14,9 +14,15 @@ const TICK: Duration = Duration::from_millis(100);
 
 /// How much work there is.
 pub enum Total {
+    /// So many bytes.
     Bytes(u64),
+    /// Bytes, but not how many.
     UnknownBytes,
+    /// So many rows.
     Rows(u64),
+    /// So many partitions.
+    Partitions(u64),
+    /// There is no telling.
     Unknown,
 }
 
@@ -29,6 +35,9 @@ pub fn show<T>(doing: &'static str, total: Total, work: impl FnOnce(&ProgressBar
         Total::Bytes(len) => (Some(len), "{msg} {wide_bar} {bytes} of {total_bytes}, {eta} left"),
         Total::Rows(len) => {
             (Some(len), "{msg} {wide_bar} {human_pos} of {human_len} rows, {eta} left")
+        }
+        Total::Partitions(len) => {
+            (Some(len), "{msg} {wide_bar} {pos} of {len} partitions, {elapsed}")
         }
         Total::UnknownBytes => (None, "{spinner} {msg} {bytes}, {bytes_per_sec}"),
         Total::Unknown => (None, "{spinner} {msg} {elapsed}"),
