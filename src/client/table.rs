@@ -6,7 +6,7 @@ use arrow_array::{RecordBatch, RecordBatchOptions, RecordBatchReader};
 use arrow_buffer::Buffer;
 use arrow_schema::{Schema, SchemaRef};
 
-use super::{Dataset, on_disk::Witness};
+use super::{Dataset, View, on_disk::Witness};
 use crate::{
     checkpoint::Checkpoint,
     codec::{self, ReadAt, TableDecoder, flat, note},
@@ -43,6 +43,11 @@ impl Table {
     pub fn new(schema: SchemaRef, batches: Vec<RecordBatch>) -> Result<Self> {
         batches.iter().try_for_each(|batch| codec::schema::check_batch(&schema, batch))?;
         Ok(Self::loaded(note::replace(&schema, None), batches))
+    }
+
+    /// A copy of some batches, which shares no memory with them.
+    pub fn copy_of(batches: impl RecordBatchReader) -> Result<Self> {
+        Self::flat(View::of_table(batches)?.into_buffer(), 0)?.load()
     }
 
     /// A table over its flat form.

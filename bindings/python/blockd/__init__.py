@@ -8,6 +8,7 @@
 """
 
 from ._checkpoints import read_checkpoint, write_checkpoint
+from ._dataset import Dataset
 from ._errors import (
     Corrupt,
     Error,
@@ -20,15 +21,17 @@ from ._errors import (
     Unavailable,
     UntrustedPickle,
 )
-from ._native import Level, Table, __version__
+from ._native import Level, Lineage, Table, __version__
 from ._serve import PrivateStore, serve
 from ._store import Record, Store, connect
 
 __all__ = [
     "Corrupt",
+    "Dataset",
     "Error",
     "Invalid",
     "Level",
+    "Lineage",
     "Lost",
     "NotEnoughReplicas",
     "NotFound",

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Self, overload
 
 from . import _native, _programs, _values
-from ._errors import Lost, NotFound
+from ._dataset import Dataset, count_of, prepare
+from ._errors import Invalid, Lost, NotFound
 
 if TYPE_CHECKING:
     import builtins
-    from collections.abc import Iterable, Iterator, Mapping, Sequence
+    from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
     from datetime import timedelta
 
     from numpy.typing import DTypeLike, NDArray
@@ -189,15 +190,69 @@ class Store:
         """Writes a value as a checkpoint, by default under --checkpoint-dir. Returns its path."""
         return self._client.checkpoint(name, path)
 
+    @overload
+    def restore(self, path: Path) -> Dataset: ...
+
+    @overload
     def restore(
         self,
         path: Path,
         name: str,
         level: str | _native.Level | None = None,
         ttl: Duration | None = None,
-    ) -> None:
-        """Puts what a checkpoint holds."""
-        self._client.restore(path, name, level, ttl)
+    ) -> None: ...
+
+    def restore(
+        self,
+        path: Path,
+        name: str | None = None,
+        level: str | _native.Level | None = None,
+        ttl: Duration | None = None,
+    ) -> Dataset | None:
+        """A checkpoint's table as a dataset. With a `name`, it puts what the checkpoint holds."""
+        if name is not None:
+            self._client.restore(path, name, level, ttl)
+            return None
+        dataset = Dataset(self._client.restore_dataset(path))
+        return dataset if level is None else dataset.persist(level, ttl=ttl)
+
+    def source(self, partitions: int, read: Callable[[int], object]) -> Dataset:
+        """A lazy dataset whose partitions are what `read` gives for each number."""
+        return Dataset(self._client.source(count_of(partitions), *prepare("source", read, False)))
+
+    def from_table(self, table: object, partitions: int | None = None) -> Dataset:
+        """A copy of a table, frame or array, as a dataset. By default each thread has a partition."""
+        count = self.threads if partitions is None else count_of(partitions)
+        if not isinstance(table, _native.Table):
+            table = _values.module("._partitions").encode(table)
+        return Dataset(self._client.split_table(table, count))
+
+    def read_parquet(
+        self, paths: Path | Iterable[Path], columns: Sequence[str] | None = None
+    ) -> Dataset:
+        """Parquet files as a dataset. Each path is a file, a directory or a pattern.
+
+        They are listed now, and reading one that has changed since is an error.
+        """
+        listed = [paths] if isinstance(paths, str | os.PathLike) else paths
+        chosen = None if columns is None else _values.name_list(columns, "columns")
+        expanded = [os.path.expanduser(path) for path in listed]
+        return Dataset(self._client.read_parquet(expanded, chosen))
+
+    def dataset(self, name: str) -> Dataset:
+        """The dataset of that name, from any process. A plain table has one partition."""
+        return Dataset(self._client.dataset(name))
+
+    @property
+    def threads(self) -> int:
+        """How many partitions an action works on at once. By default it is one for each core."""
+        return self._client.threads
+
+    @threads.setter
+    def threads(self, count: int) -> None:
+        if count < 1:
+            raise Invalid(f"an action cannot run on {count} threads")
+        self._client.set_threads(count)
 
     def stats(self) -> Record:
         """Where every byte is, as `blockctl stats --json` gives it."""

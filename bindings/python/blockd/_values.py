@@ -30,7 +30,7 @@ _MODULES = {"pandas": "._pandas", "polars": "._polars", "pyarrow": "._arrow"}
 
 
 @cache
-def _module(name: str) -> Any:
+def module(name: str) -> Any:
     """Several times quicker than an import statement."""
     return import_module(name, __package__)
 
@@ -56,7 +56,7 @@ def encode(value: object) -> object:
     if cls is bytes or (cls is str and _is_unicode(str(value))):
         return value
     if cls is getattr(sys.modules.get("numpy"), "ndarray", None):
-        if (pieces := _module("._arrays").encode(value)) is not None:
+        if (pieces := module("._arrays").encode(value)) is not None:
             return "array", pieces
     elif (table := encode_table(value)) is not None:
         return table
@@ -75,9 +75,9 @@ def _is_unicode(text: str) -> bool:
 def encode_table(value: object) -> EncodedTable | None:
     """The value as a table, unless it is none or would come back as something else."""
     for library, classes in _LIBRARIES.items():
-        module = sys.modules.get(library)
-        if module and any(isinstance(value, getattr(module, name, ())) for name in classes):
-            encoded = _module(_MODULES[library]).encode(value)
+        loaded = sys.modules.get(library)
+        if loaded and any(isinstance(value, getattr(loaded, name, ())) for name in classes):
+            encoded = module(_MODULES[library]).encode(value)
             if encoded is None:
                 return None
             import json
@@ -90,7 +90,7 @@ def encode_table(value: object) -> EncodedTable | None:
 def decode(name: str, stored: Any, columns: Sequence[str] | None, allow_pickle: bool) -> Any:
     kind, content, is_ours = stored if type(stored) is tuple else (None, stored, True)
     if kind == "array" and columns is None:
-        return _module("._arrays").decode(content)
+        return module("._arrays").decode(content)
 
     def check_trust() -> None:
         if not (is_ours or allow_pickle):
@@ -118,6 +118,5 @@ def decode(name: str, stored: Any, columns: Sequence[str] | None, allow_pickle: 
 def decode_table(table: Table, columns: list[str] | None, check_trust: Callable[[], None]) -> Any:
     import json
 
-    note = json.loads(table._note or '{"library": "pyarrow"}')
-    module = _module(_MODULES[note["library"]])
-    return module.decode(table, note, columns, check_trust)
+    note = json.loads(table._note or "{}")
+    return module(_MODULES[note.get("library", "pyarrow")]).decode(table, note, columns, check_trust)

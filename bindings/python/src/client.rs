@@ -2,6 +2,7 @@
 
 use std::{
     ffi::OsString,
+    num::NonZeroUsize,
     path::{Path, PathBuf},
     sync::{Mutex, PoisonError},
 };
@@ -11,9 +12,10 @@ use pyo3::{prelude::*, pybacked::PyBackedStr};
 
 use crate::{
     buffers::{Draft, View},
+    datasets::{self, Dataset},
     errors::{detached, to_python},
     options::{self, put_options},
-    tables::Table,
+    tables::{Incoming, Table},
     values::{Encoded, Fetched},
 };
 
@@ -146,6 +148,60 @@ impl Client {
         detached(py, || self.0.restore(path, name, options))
     }
 
+    fn source(
+        &self,
+        py: Python,
+        partitions: usize,
+        read: Py<PyAny>,
+        label: &str,
+    ) -> PyResult<Dataset> {
+        let read = move |number| datasets::call(&read, (number,));
+        Dataset::labelled(py, self.0.source(partitions, read), label)
+    }
+
+    /// Takes a `Table`, or what `Incoming` does. That is copied, since its owner could change it.
+    fn split_table(
+        &self,
+        py: Python,
+        table: &Bound<PyAny>,
+        partitions: usize,
+    ) -> PyResult<Dataset> {
+        let table = match table.cast::<Table>() {
+            Ok(stored) => stored.get().0.clone(),
+            Err(_) => {
+                let incoming = Incoming::new(table)?;
+                detached(py, || blockd::Table::copy_of(incoming.into_reader()?))?
+            }
+        };
+        detached(py, || self.0.from_table(table, partitions)).map(Dataset)
+    }
+
+    fn read_parquet(
+        &self,
+        py: Python,
+        paths: Vec<PathBuf>,
+        columns: Option<Vec<String>>,
+    ) -> PyResult<Dataset> {
+        detached(py, || self.0.read_parquet(&paths, columns)).map(Dataset)
+    }
+
+    fn dataset(&self, py: Python, name: &str) -> PyResult<Dataset> {
+        detached(py, || self.0.dataset(name)).map(Dataset)
+    }
+
+    fn restore_dataset(&self, py: Python, path: PathBuf) -> PyResult<Dataset> {
+        detached(py, || self.0.restore_dataset(path)).map(Dataset)
+    }
+
+    #[getter]
+    fn threads(&self) -> usize {
+        self.0.threads()
+    }
+
+    fn set_threads(&self, threads: NonZeroUsize) {
+        self.0.set_threads(threads);
+    }
+
     fn stats(&self, py: Python) -> PyResult<String> {
         detached(py, || self.0.stats()).map(to_json)
     }
@@ -159,7 +215,7 @@ impl Client {
     }
 }
 
-fn to_json(value: impl serde::Serialize) -> String {
+pub fn to_json(value: impl serde::Serialize) -> String {
     serde_json::to_string(&value).expect("its keys are field names")
 }
 

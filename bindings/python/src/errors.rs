@@ -35,6 +35,12 @@ where
 }
 
 pub fn to_python(py: Python, error: Error) -> PyErr {
+    let source = std::error::Error::source(&error);
+    if let Some(raised) = source.and_then(|source| source.downcast_ref::<PyErr>()) {
+        // With no note, it is still the right exception.
+        let _ = raised.value(py).call_method1("add_note", (error.message(),));
+        return raised.clone_ref(py);
+    }
     let class = match error.kind() {
         ErrorKind::NotFound => "NotFound",
         ErrorKind::Lost => "Lost",
@@ -42,7 +48,7 @@ pub fn to_python(py: Python, error: Error) -> PyErr {
         ErrorKind::Corrupt => "Corrupt",
         ErrorKind::NotEnoughReplicas => "NotEnoughReplicas",
         ErrorKind::Unavailable => "Unavailable",
-        ErrorKind::Invalid => "Invalid",
+        ErrorKind::Invalid | ErrorKind::Function => "Invalid",
         ErrorKind::Interrupted => return PyKeyboardInterrupt::new_err(()),
         _ => "SystemFailure",
     };

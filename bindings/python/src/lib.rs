@@ -3,6 +3,7 @@
 mod buffers;
 mod checkpoints;
 mod client;
+mod datasets;
 mod errors;
 mod options;
 mod tables;
@@ -19,6 +20,7 @@ mod _native {
         buffers::{Draft, View},
         checkpoints::{read_checkpoint, write_checkpoint},
         client::{Client, Daemon},
+        datasets::{Dataset, Lineage, Partitions},
         options::{Level, milliseconds},
         tables::{Table, flatten},
     };

@@ -10,7 +10,7 @@ use crate::errors::{invalid, to_python};
 /// Where a value is kept: Spark's five values. Wherever one is taken, so is its name.
 #[pyclass(frozen, eq, hash, module = "blockd")]
 #[derive(PartialEq, Hash)]
-pub struct Level(blockd::Level);
+pub struct Level(pub blockd::Level);
 
 impl Level {
     pub fn add_constants(py: Python) -> PyResult<()> {

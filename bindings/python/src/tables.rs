@@ -107,17 +107,22 @@ impl Incoming {
         Ok(validated(schema, reader))
     }
 
-    pub fn into_source(self) -> blockd::Result<Source<'static>> {
+    /// The batches, which have yet to be validated.
+    pub fn into_batches(self) -> blockd::Result<(SchemaRef, Vec<RecordBatch>)> {
         let reader = Self::open(self.stream)?;
+        Ok((reader.schema(), reader.collect::<Result<_, _>>()?))
+    }
+
+    pub fn into_source(mut self) -> blockd::Result<Source<'static>> {
+        let note = self.note.take();
         let source = if self.is_in_memory {
-            let (schema, batches) =
-                (reader.schema(), reader.collect::<Result<Vec<RecordBatch>, _>>()?);
+            let (schema, batches) = self.into_batches()?;
             codec::validate(&batches)?;
             Source::table(schema, batches)
         } else {
-            Source::stream(validated(reader.schema(), reader))
+            Source::stream(self.into_reader()?)
         };
-        Ok(source.with_note(self.note.as_deref()))
+        Ok(source.with_note(note.as_deref()))
     }
 }
 
