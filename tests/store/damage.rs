@@ -2,7 +2,6 @@
 
 use std::{
     fs::{self, File},
-    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -12,12 +11,6 @@ use crate::{common::files, support::*};
 
 fn largest(files: Vec<PathBuf>) -> PathBuf {
     files.into_iter().max_by_key(|file| file.metadata().unwrap().len()).unwrap()
-}
-
-fn flip_a_byte(path: &Path) {
-    let bytes = fs::read(path).unwrap();
-    let (file, at) = (File::options().write(true).open(path).unwrap(), bytes.len() / 2);
-    file.write_all_at(&[!bytes[at]], at as u64).unwrap();
 }
 
 fn cut_in_half(path: &Path) {

@@ -74,8 +74,8 @@ class _Capture:
             _Pickler(stream := io.BytesIO(), self, shared).dump(value)
             stream.seek(0)
             return _Unpickler(stream, shared).load()
-        except Exception:
-            # Such as a lock or a connection. What is beside it in a container is still copied.
+        except Exception:  # noqa: BLE001
+            # A lock or a connection may refuse with any error. Its neighbours are still copied.
             self._made[id(value)] = value, value
             if type(value) is dict:
                 return {key: self.value(item) for key, item in value.items()}
@@ -91,7 +91,9 @@ class _Capture:
             return function
         used = uses(code)
         variables = dict(zip(code.co_freevars, function.__closure__ or (), strict=True))
-        cells = {name: cell if name in used.assigned else CellType() for name, cell in variables.items()}
+        cells = {
+            name: cell if name in used.assigned else CellType() for name, cell in variables.items()
+        }
         is_own = is_users(code.co_filename)
         namespace = dict(_dunders(function.__globals__)) if is_own else function.__globals__
         copy = FunctionType(code, namespace, function.__name__, None, tuple(cells.values()))
@@ -125,8 +127,8 @@ class _Capture:
 
 def _undefined(function: FunctionType, name: str) -> object:
     raise NameError(
-        f"{function.__qualname__} uses {name!r}, which has no value yet. A function's variables are "
-        "taken when its transformation is declared, so define it first."
+        f"{function.__qualname__} uses {name!r}, which has no value yet. A function's variables "
+        "are taken when its transformation is declared, so define it first."
     )
 
 
@@ -145,7 +147,11 @@ def _array(array: Any) -> Any:
     if array.nbytes < _MIN_REUSED_BYTES or not array.flags.c_contiguous:
         return array.copy(order="K")
     copy = _copies.get(id(array))
-    if copy is None or (copy.dtype, copy.shape) != (array.dtype, array.shape) or _differ(copy, array):
+    if (
+        copy is None
+        or (copy.dtype, copy.shape) != (array.dtype, array.shape)
+        or _differ(copy, array)
+    ):
         copy = _copies[id(array)] = array.copy()
     return copy
 

@@ -28,7 +28,9 @@ def write_checkpoint(table: object, path: Path, compact: bool = False) -> None:
     _native.write_checkpoint(encoded, path, compact)
 
 
-def read_checkpoint(path: Path, columns: Sequence[str] | None = None, partitions: Sequence[int] | None = None) -> pa.Table:
+def read_checkpoint(
+    path: Path, columns: Sequence[str] | None = None, partitions: Sequence[int] | None = None
+) -> pa.Table:
     """Reads and checks a checkpoint of a table. With `columns` or `partitions`, only those."""
     from . import _arrow
 

@@ -68,7 +68,7 @@ def _library_directories() -> tuple[str, ...]:
 
 @lru_cache(maxsize=4096)
 def is_users(filename: str) -> bool:
-    """Whether code from this file is the user's, as opposed to Python's or an installed package's."""
+    """Whether code from this file is the user's, and not Python's or an installed package's."""
     if filename.startswith("<frozen "):
         return False
     path = os.path.realpath(filename)

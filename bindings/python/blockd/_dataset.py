@@ -119,7 +119,7 @@ class Dataset:
         return self
 
     def unpersist(self) -> Self:
-        """Frees its partitions, and takes away its level. Unless it has a checkpoint, its names go."""
+        """Frees its partitions and forgets its level. Unless it has a checkpoint, its names go."""
         self._native.unpersist()
         return self
 

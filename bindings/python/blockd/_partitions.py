@@ -6,7 +6,6 @@ An array is a table of one marked column, with a fixed-size list for each axis a
 from __future__ import annotations
 
 import math
-import sys
 from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
@@ -34,8 +33,9 @@ def encode(value: object) -> EncodedTable:
 
 
 def _is_from(value: object, library: str, *classes: str) -> bool:
-    module = sys.modules.get(library)
-    return module is not None and isinstance(value, tuple(getattr(module, c) for c in classes))
+    """Asks the value and not the library, which another thread may be halfway through importing."""
+    bases = type(value).__mro__
+    return any(c.__name__ in classes and c.__module__.partition(".")[0] == library for c in bases)
 
 
 def _to_arrow(value: Any) -> object:

@@ -221,7 +221,7 @@ class Store:
         return Dataset(self._client.source(count_of(partitions), *prepare("source", read, False)))
 
     def from_table(self, table: object, partitions: int | None = None) -> Dataset:
-        """A copy of a table, frame or array, as a dataset. By default each thread has a partition."""
+        """A copy of a table, frame or array, as a dataset of `partitions`, or one a thread."""
         count = self.threads if partitions is None else count_of(partitions)
         if not isinstance(table, _native.Table):
             table = _values.module("._partitions").encode(table)

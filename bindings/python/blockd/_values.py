@@ -119,4 +119,6 @@ def decode_table(table: Table, columns: list[str] | None, check_trust: Callable[
     import json
 
     note = json.loads(table._note or "{}")
-    return module(_MODULES[note.get("library", "pyarrow")]).decode(table, note, columns, check_trust)
+    return module(_MODULES[note.get("library", "pyarrow")]).decode(
+        table, note, columns, check_trust
+    )

@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.fs
 import pytest
+from support import BLOCKCTL
 
 import blockd
-from support import BLOCKCTL
 
 USER, PASSWORD = "blockd-test", "blockd-test-password"
 TABLE = pa.table({"n": range(1000), "word": [f"w{n % 7}" for n in range(1000)]})

@@ -6,6 +6,9 @@ pub mod kernel;
 mod role;
 
 use std::{
+    fs::{self, File},
+    os::unix::fs::FileExt,
+    path::Path,
     thread,
     time::{Duration, Instant},
 };
@@ -55,4 +58,10 @@ pub fn assert_drains(store: &Client) {
 pub fn delete_all(store: &Client) {
     let names: Vec<_> = store.list("").unwrap().into_iter().map(|info| info.name).collect();
     assert_eq!(store.delete_many(&names).unwrap(), names.len() as u64);
+}
+
+pub fn flip_a_byte(path: &Path) {
+    let bytes = fs::read(path).unwrap();
+    let (file, at) = (File::options().write(true).open(path).unwrap(), bytes.len() / 2);
+    file.write_all_at(&[!bytes[at]], at as u64).unwrap();
 }

@@ -12,6 +12,7 @@ use blockd::{Client, ErrorKind, Level, codec::flat, types::units::show_size};
 use crate::{
     Result,
     harness::{Daemon, MIB, seconds, timed},
+    recovery,
     report::show_seconds,
     tables::Table,
 };
@@ -87,7 +88,8 @@ pub fn run(file: Option<&Path>) -> Result<()> {
         show_seconds(took),
         checker.check("volatile")?
     );
-    checker.finish()
+    checker.finish()?;
+    recovery::run(&mut Daemon::start(&[])?)
 }
 
 fn flat_size(table: &Table) -> Result<u64> {

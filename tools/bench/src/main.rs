@@ -4,6 +4,7 @@ mod blocks;
 mod demo;
 mod harness;
 mod peers;
+mod recovery;
 mod report;
 mod tables;
 

@@ -1,0 +1,253 @@
+"""What the binding adds to datasets. Evaluation itself is tested in Rust."""
+
+import multiprocessing
+import os
+import pickle
+import pty
+import signal
+import subprocess
+import sys
+import threading
+import time
+from xml.etree import ElementTree
+
+import duckdb
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from support import BLOCKCTL, is_shared, run_python
+
+import blockd
+
+
+def numbers(number):
+    return pa.table({"n": [2 * number, 2 * number + 1]})
+
+
+def column(dataset, name="n"):
+    return dataset.collect()[name].to_pylist()
+
+
+@pytest.mark.parametrize(
+    "convert",
+    [
+        lambda table: table.to_batches()[0],
+        lambda table: table.to_reader(),
+        lambda table: table.to_pydict(),
+        lambda table: table.to_pandas().set_axis([7, 3]),
+        lambda table: table.to_pandas().groupby("n").size().to_frame("size")[[]],
+        pl.DataFrame,
+        lambda table: pl.DataFrame(table).lazy(),
+        lambda table: duckdb.connect().from_arrow(table),
+    ],
+)
+def test_function_may_return_any_kind_of_table(store, convert):
+    seen = []
+    converted = store.source(3, numbers).map_partitions(convert)
+    dataset = converted.map_partitions(lambda table: seen.append(type(table)) or table)
+    assert dataset.collect() == pa.table({"n": range(6)})
+    assert seen == [pa.Table] * 3
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 2), (6, 2, 3), (0, 4)])
+@pytest.mark.parametrize("dtype", ["f4", "?", ">i2", "M8[ms]"])
+def test_arrays_stay_arrays_through_the_store_and_a_checkpoint(store, level, shape, dtype):
+    array = np.arange(np.prod(shape)).astype(dtype).reshape(shape)
+    dataset = store.from_table(np.asfortranarray(array), 4).map_partitions(
+        lambda part: part[::-1][::-1]
+    )
+    for stored in (dataset.persist(level), dataset, dataset.checkpoint().unpersist()):
+        got = stored.collect()
+        assert got.dtype == array.dtype.newbyteorder("=")
+        assert np.array_equal(got, array)
+
+
+def test_cached_array_reaches_its_function_with_no_copy(store):
+    points = store.source(1, lambda _: np.ones((100_000, 4))).cache()
+    points.count()
+    seen = points.map_partitions(lambda part: {"shared": [is_shared(part.ctypes.data)]})
+    assert column(seen, "shared") == [True]
+
+
+def test_empty_and_all_null_partitions_take_the_others_types(store):
+    parts = [
+        pd.DataFrame(),
+        pd.DataFrame({"k": ["a"], "v": [None]}),
+        pl.DataFrame({"k": ["a"], "v": [2]}),
+    ]
+    dataset = store.source(3, parts.__getitem__)
+    assert column(dataset, "v") == column(dataset.shuffle("k"), "v") == [None, 2]
+    reduced = dataset.reduce_by_key("k", {"v": ["sum", "count", "mean", "max"]})
+    assert reduced.collect().to_pylist() == [
+        {"k": "a", "v_sum": 2, "v_count": 1, "v_mean": 2, "v_max": 2}
+    ]
+    dataset.persist(name="mixed").count()
+    assert (
+        store.get("mixed")["v"].to_pylist()
+        == column(dataset.checkpoint().unpersist(), "v")
+        == [None, 2]
+    )
+    assert store.source(2, lambda _: pd.DataFrame()).reduce_by_key("k", {"v": "sum"}).count() == 0
+
+
+def test_exception_arrives_as_itself_with_the_partition_named(store):
+    problem = LookupError("no such day")
+
+    def read(number):
+        if number == 2:
+            raise problem
+        return numbers(number)
+
+    def explode(table):
+        return 1 / 0
+
+    with pytest.raises(LookupError, match="no such day") as raised:
+        store.source(4, read).shuffle("n").cache().count()
+    assert raised.value.__notes__ == ["in partition 2 of source(read)"]
+    assert raised.traceback[-1].name == "read"
+    with pytest.raises(ZeroDivisionError):
+        store.source(1, numbers).map_partitions(explode).checkpoint(name="never")
+    assert "never" not in store
+    with pytest.raises(blockd.Invalid, match="a partition cannot be None"):
+        store.source(1, lambda _: None).count()
+
+
+def test_wrong_arguments_say_what_to_do(store):
+    dataset = store.source(2, numbers)
+    for call, words in [
+        (lambda: store.source(0, numbers), "0 partitions"),
+        (lambda: store.source(10**9, numbers), "1 to 1000000"),
+        (lambda: dataset.map_partitions("tokenize"), "needs a function"),
+        (lambda: dataset.union(numbers(0)), "from_table"),
+        (lambda: dataset.reduce_by_key("n", {"m": "median"}), "sum, min, max, count, mean"),
+        (lambda: dataset.partition(-1), "numbered from 0"),
+        (lambda: dataset.checkpoint(meta={"when": object()}), "must be JSON"),
+        (lambda: pickle.dumps(dataset), "store.dataset"),
+    ]:
+        with pytest.raises(blockd.Invalid, match=words):
+            call()
+
+
+def test_from_table_keeps_the_rows_as_they_were(store):
+    values = np.arange(4)
+    dataset = store.from_table(pa.table({"n": values}), partitions=3)
+    values[:] = 0
+    assert [len(part) for part in dataset.iter_partitions()] == [1, 1, 2]
+    assert column(dataset) == [0, 1, 2, 3]
+
+
+def test_parquet_files_are_partitions_and_one_that_changes_is_an_error(store, tmp_path):
+    raw = tmp_path / "raw [1]"
+    raw.mkdir()
+    for number in range(3):
+        pq.write_table(numbers(number).append_column("s", [["a", "b"]]), raw / f"{number}.parquet")
+    (raw / ".0.parquet").write_text("being written")
+    dataset = store.read_parquet(raw, columns=["s", "n"]).cache()
+    assert dataset.partition(0).to_pydict() == {"s": ["a", "b"], "n": [0, 1]}
+    assert column(store.read_parquet(f"{tmp_path}/*/[12].parquet")) == [2, 3, 4, 5]
+    for number in range(2):
+        pq.write_table(numbers(9), raw / f"{number}.parquet")
+    assert dataset.partition(0)["n"].to_pylist() == [0, 1]
+    with pytest.raises(blockd.Invalid, match=r"1\.parquet: it has changed"):
+        dataset.count()
+    with pytest.raises(blockd.NotFound, match="no file matches"):
+        store.read_parquet(tmp_path / "*.pq")
+    with pytest.raises(blockd.Corrupt, match="is not Parquet"):
+        store.read_parquet(raw / ".0.parquet")
+
+
+def test_named_dataset_is_read_by_another_process_duckdb_and_blockctl(store, tmp_path):
+    meta = {"step": 3, "centres": np.array([0.5, 1.5])}
+    store.source(3, numbers).checkpoint(tmp_path / "saved", name="ranks", meta=meta)
+    code = """
+        import sys, blockd, duckdb
+        store = blockd.connect(sys.argv[1])
+        ranks = store.table("ranks")
+        sums = [duckdb.sql("select sum(n) from ranks").fetchall() for _ in "ab"]
+        print(store.dataset("ranks").meta, sums)
+    """
+    assert run_python(code, store.socket) == "{'step': 3, 'centres': [0.5, 1.5]} [[(15,)], [(15,)]]"
+    subprocess.run(
+        [BLOCKCTL, "--socket", store.socket, "export", "ranks", tmp_path / "out.parquet"],
+        check=True,
+    )
+    restored = store.restore(tmp_path / "saved")
+    assert (restored.partitions, restored.meta["step"], restored.lineage().depth) == (3, 3, 1)
+    expected = pa.table({"n": range(6)})
+    assert (
+        pq.read_table(tmp_path / "out.parquet")
+        == restored.collect()
+        == store.get("ranks")
+        == expected
+    )
+    assert blockd.read_checkpoint(tmp_path / "saved", partitions=[2]) == numbers(2)
+    store.restore(tmp_path / "saved", "copy")
+    assert store.get("copy") == expected
+
+
+def test_dropping_the_last_handle_frees_it_at_once(store):
+    before = store.stats().tiers.memory.blocks
+    dataset = store.source(3, numbers).cache().map_partitions(lambda table: table)
+    dataset.count()
+    assert store.stats().tiers.memory.blocks == before + 3
+    del dataset
+    assert store.stats().tiers.memory.blocks == before
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_forked_workers_share_the_computing(store, tmp_path):
+    def read(number):
+        with open(tmp_path / "log", "a") as log:
+            log.write(f"{number}\n")
+        time.sleep(0.05)
+        return numbers(number)
+
+    dataset = store.source(4, read).cache()
+    workers = [multiprocessing.get_context("fork").Process(target=dataset.count) for _ in range(4)]
+    for worker in workers:
+        worker.start()
+    for worker in workers:
+        worker.join()
+    assert column(dataset) == list(range(8))
+    assert sorted((tmp_path / "log").read_text().split()) == list("0123")
+
+
+def test_partitions_run_on_several_threads(store):
+    together = threading.Barrier(3, timeout=30)
+    own = blockd.connect(store.socket)
+    own.threads = 3
+    assert own.source(3, lambda _: {"n": [together.wait()]}).shuffle("n", 1).count() == 3
+
+
+def test_lineage_prints_as_a_tree_and_draws_in_a_notebook(store):
+    lineage = store.source(2, numbers).map_partitions(lambda t: t).shuffle("n").cache().lineage()
+    assert lineage.depth == 3
+    assert str(lineage).splitlines() == [
+        "#0 shuffle(n) [MEMORY_ONLY, 0 of 2 stored; shuffle, 0 of 2 outputs stored]",
+        "#1 map_partitions(<lambda>) [2 partitions]",
+        "#2 source(numbers) [2 partitions]",
+    ]
+    assert "map_partitions(<lambda>)" in ElementTree.fromstring(lineage._repr_svg_()).itertext()
+    assert [step.level for step in lineage.datasets] == ["MEMORY_ONLY", "NONE", "NONE"]
+
+
+def test_long_action_shows_progress_on_a_terminal_and_stops_on_ctrl_c(store):
+    code = (
+        "import sys, time, blockd\n"
+        "blockd.connect(sys.argv[1]).source(9999, lambda _: time.sleep(0.05) or {'n': [1]}).count()"
+    )
+    terminal, end = pty.openpty()
+    command, settings = [sys.executable, "-c", code, store.socket], os.environ | {"TERM": "xterm"}
+    with subprocess.Popen(command, stderr=end, env=settings) as process:
+        os.close(end)
+        shown = b""
+        while b"of 9999 partitions" not in shown:
+            shown += os.read(terminal, 4096)
+        process.send_signal(signal.SIGINT)
+        while b"KeyboardInterrupt" not in shown:
+            shown += os.read(terminal, 4096)
+    os.close(terminal)
+    assert process.returncode == -signal.SIGINT
