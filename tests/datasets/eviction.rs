@@ -25,6 +25,7 @@ fn loop_over_twice_the_memory_hits_at_least_45_percent() {
     assert_eq!(runs.take(), 64);
     (0..10).for_each(|_| read_all(&dataset));
     let misses = runs.take();
+    println!("{misses} misses in 640 reads");
     assert!(misses <= 640 * 55 / 100, "{misses} of 640");
 }
 

@@ -42,7 +42,11 @@ fn hash_is_of_logical_values_and_is_the_one_in_the_specification() {
     for (column, expected, types) in [
         (numbers, vec![72, 838, 883], vec![Int8, Float32, Decimal128(9, 2), dictionary(Int64)]),
         (words, vec![845, 272], vec![LargeUtf8, Utf8View, Binary, dictionary(Utf8)]),
-        (seconds, vec![435, 587, 883], vec![Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))]),
+        (
+            seconds,
+            vec![435, 587, 883],
+            vec![Timestamp(TimeUnit::Microsecond, Some("+00:00".into()))],
+        ),
     ] {
         assert_eq!(partitions_of(&store, column.clone()), expected);
         for data_type in types {

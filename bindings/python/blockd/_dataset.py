@@ -137,16 +137,18 @@ class Dataset:
         replaces whatever had that name in one step, and `meta`, which is JSON, goes with it.
         Unless `eager`, the next action on it or on a descendant does the work.
         """
-        self._native.checkpoint(path, name, None if meta is None else _json(meta), ttl, not eager)
+        text = None if meta is None else _json(meta)
+        self._act(self._native.checkpoint, path, name, text, ttl, not eager)
         return self
 
     def collect(self) -> Any:
         """All its partitions as one `pyarrow.Table`, or as one array if they are arrays."""
-        return module("._partitions").decode(self._native.collect())
+        return module("._partitions").decode(self._act(self._native.collect))
 
     def count(self) -> int:
         """How many rows it has."""
-        return self._native.count()
+        rows: int = self._act(self._native.count)
+        return rows
 
     def partition(self, number: int) -> Any:
         """One partition. Nothing is computed that it does not need."""
@@ -156,7 +158,13 @@ class Dataset:
 
     def iter_partitions(self) -> Iterator[Any]:
         """Its partitions in order, computed a few at a time."""
-        return map(module("._partitions").decode, self._native.iter_partitions())
+        partitions = self._native.iter_partitions()
+        while (table := self._act(next, partitions, None)) is not None:
+            yield module("._partitions").decode(table)
+
+    def _act(self, action: Callable[..., object], *arguments: object) -> Any:
+        with module("._blas").shared_among(min(self._native.threads, self.partitions)):
+            return action(*arguments)
 
     def lineage(self) -> _native.Lineage:
         """What it is computed from, and how much of each step is stored."""

@@ -53,6 +53,11 @@ impl Dataset {
     }
 
     #[getter]
+    fn threads(&self) -> usize {
+        self.0.client().threads()
+    }
+
+    #[getter]
     fn meta(&self) -> Option<String> {
         self.0.meta()
     }

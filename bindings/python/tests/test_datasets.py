@@ -18,6 +18,7 @@ import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+import threadpoolctl
 from support import BLOCKCTL, is_shared, run_python
 
 import blockd
@@ -220,6 +221,21 @@ def test_partitions_run_on_several_threads(store):
     own = blockd.connect(store.socket)
     own.threads = 3
     assert own.source(3, lambda _: {"n": [together.wait()]}).shuffle("n", 1).count() == 3
+
+
+def test_linear_algebra_shares_the_cores_only_during_an_action(store):
+    def blas_threads(_=None):
+        return {
+            "n": [
+                threadpoolctl.ThreadpoolController()
+                .select(user_api="blas")
+                .info()[0]["num_threads"]
+            ]
+        }
+
+    before = blas_threads()
+    assert set(column(store.source(store.threads, blas_threads))) == {1}
+    assert blas_threads() == before
 
 
 def test_lineage_prints_as_a_tree_and_draws_in_a_notebook(store):

@@ -1,7 +1,7 @@
 //! A dataset's ancestry, and what it would take to get each step back.
 
 use std::{
-    collections::{HashMap, HashSet},
+    collections::{HashMap, HashSet, hash_map::Entry},
     fmt::{self, Write},
 };
 
@@ -57,9 +57,8 @@ impl Dataset {
             // If none of them is left, a checkpoint has cut them off meanwhile.
             unknown.extend(asked.into_iter().filter(|_| !page.is_empty()));
             for info in page {
-                if !infos.contains_key(&info.id) {
-                    unknown.extend(&info.parents);
-                    infos.insert(info.id, info);
+                if let Entry::Vacant(place) = infos.entry(info.id) {
+                    unknown.extend(&place.insert(info).parents);
                 }
             }
             unknown.retain(|id| !infos.contains_key(id));

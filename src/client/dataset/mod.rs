@@ -28,7 +28,7 @@ use self::{
     node::{Node, Operation, Recipe},
     shuffle::Shuffle,
 };
-use super::Table;
+use super::{Client, Table};
 use crate::types::{
     BoxError, Error, Result,
     limits::{check_parents, check_partitions},
@@ -93,6 +93,11 @@ impl Dataset {
     /// Tells it from every other dataset.
     pub fn id(&self) -> Uuid {
         self.0.id
+    }
+
+    /// The client that made it.
+    pub fn client(&self) -> &Client {
+        &self.0.client
     }
 
     /// How many partitions it has.

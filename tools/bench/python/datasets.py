@@ -1,7 +1,7 @@
 """Times iterative jobs beside PySpark, and the cost of a partition.
 
-Usage: datasets.py DIRECTORY. Both sides read the same Parquet files, cache their input, and
-checkpoint every few steps. Each runs a job once before it is timed. The JVM's start is left out.
+Usage: datasets.py DIRECTORY [JOB]. Both sides read the same Parquet files and cache their input;
+PageRank checkpoints too. Each runs a job once before it is timed. The JVM's start is left out.
 """
 
 import sys
@@ -25,6 +25,9 @@ PARTITIONS = 4
 STEPS, CHECKPOINT_EVERY = 10, 5
 PAGES, LINKS = 500_000, 5_000_000
 POINTS, DIMENSIONS, CLUSTERS = 2_000_000, 8, 10
+
+# As in scikit-learn, so that the distances stay in the cache. Spark never holds them at all.
+BLOCK_POINTS = 8192
 
 Floats = NDArray[np.float64]
 
@@ -96,9 +99,13 @@ def spark_pagerank(spark: SparkSession, directory: Path) -> Floats:
 
 def our_kmeans(store: blockd.Store, directory: Path, centres: Floats) -> Floats:
     def assign(points: Floats) -> Floats:
-        nearest = ((centres**2).sum(axis=1) - 2 * points @ centres.T).argmin(axis=1)
-        sums = [np.bincount(nearest, axis, CLUSTERS) for axis in points.T]
-        return np.column_stack([*sums, np.bincount(nearest, minlength=CLUSTERS)])[np.newaxis]
+        totals = np.zeros((1, CLUSTERS, DIMENSIONS + 1))
+        for start in range(0, len(points), BLOCK_POINTS):
+            block = points[start : start + BLOCK_POINTS]
+            nearest = (block @ (-2 * centres.T) + (centres**2).sum(axis=1)).argmin(axis=1)
+            sums = [np.bincount(nearest, axis, CLUSTERS) for axis in block.T]
+            totals += np.column_stack([*sums, np.bincount(nearest, minlength=CLUSTERS)])
+        return totals
 
     tables = store.read_parquet(directory / "points")
     points = tables.map_partitions(lambda table: np.column_stack(table.columns)).cache()
@@ -150,7 +157,7 @@ def overhead(store: blockd.Store) -> None:
         print(f"{'a partition, ' + name:<46} {show_seconds(took):>10}  under 100 µs {verdict}")
 
 
-def main(directory: Path) -> None:
+def main(directory: Path, jobs: list[str]) -> None:
     with blockd.serve(directory / "store") as store:
         overhead(store)
         centres = write_inputs(directory)
@@ -166,19 +173,21 @@ def main(directory: Path) -> None:
         spark = SparkSession.builder.master("local[2]").config(map=dict(settings)).getOrCreate()
         spark.sparkContext.setLogLevel("ERROR")
         spark.sparkContext.setCheckpointDir(str(directory / "spark"))
-        compare(
-            f"PageRank, {LINKS:,} links, {STEPS} steps",
-            lambda: our_pagerank(store, directory),
-            lambda: spark_pagerank(spark, directory),
-        )
-        compare(
-            f"k-means, {POINTS:,} points, {STEPS} steps",
-            lambda: our_kmeans(store, directory, centres),
-            lambda: spark_kmeans(spark, directory, centres),
-        )
+        if "pagerank" in jobs:
+            compare(
+                f"PageRank, {LINKS:,} links, {STEPS} steps",
+                lambda: our_pagerank(store, directory),
+                lambda: spark_pagerank(spark, directory),
+            )
+        if "kmeans" in jobs:
+            compare(
+                f"k-means, {POINTS:,} points, {STEPS} steps",
+                lambda: our_kmeans(store, directory, centres),
+                lambda: spark_kmeans(spark, directory, centres),
+            )
         spark.stop()
 
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory(dir=sys.argv[1]) as scratch:
-        main(Path(scratch))
+        main(Path(scratch), sys.argv[2:] or ["pagerank", "kmeans"])

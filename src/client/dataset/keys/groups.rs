@@ -3,7 +3,7 @@
 use std::{hash::BuildHasher, sync::Arc};
 
 use arrow_array::{
-    Array, ArrayRef,
+    Array, ArrayRef, Int64Array,
     cast::AsArray,
     make_array,
     types::{Float64Type, Int64Type},
@@ -16,6 +16,9 @@ use hashbrown::HashTable;
 
 use super::expanded;
 use crate::types::{Error, Result};
+
+/// Integer keys in a range this narrow index an array, which is quicker than hashing them.
+const MAX_SLOTS_A_ROW: u64 = 4;
 
 pub struct Groups {
     /// For each batch, the group of each row.
@@ -65,21 +68,37 @@ pub fn canonical(column: &ArrayRef) -> Result<ArrayRef> {
 }
 
 fn of_integers(batches: &[Vec<ArrayRef>]) -> Result<Groups> {
-    let (hasher, mut table) = (RandomState::default(), HashTable::<(i64, u32)>::new());
-    let (mut distinct, mut of_rows) = (Vec::new(), Vec::new());
-    for keys in batches {
-        let group = |&key: &i64| {
-            let entry = table.entry(hasher.hash_one(key), |e| e.0 == key, |e| hasher.hash_one(e.0));
-            let new = || {
-                distinct.push(key);
-                (key, distinct.len() as u32 - 1)
-            };
-            entry.or_insert_with(new).get().1
+    let widen = |keys: &Vec<ArrayRef>| {
+        Ok(cast(&keys[0], &DataType::Int64)?.as_primitive::<Int64Type>().values().clone())
+    };
+    let keys = batches.iter().map(widen).collect::<Result<Vec<_>>>()?;
+    let rows: usize = keys.iter().map(|keys| keys.len()).sum();
+    let bounds = |(low, high): (i64, i64), &key: &i64| (low.min(key), high.max(key));
+    let (low, high) = keys.iter().flatten().fold((i64::MAX, i64::MIN), bounds);
+    let mut distinct = Vec::new();
+    let mut add = |key| {
+        distinct.push(key);
+        distinct.len() as u32 - 1
+    };
+    let of_rows = if high.abs_diff(low) < MAX_SLOTS_A_ROW * rows as u64 {
+        let mut slots = vec![u32::MAX; high.abs_diff(low) as usize + 1];
+        let mut group = |&key: &i64| match &mut slots[key.abs_diff(low) as usize] {
+            slot @ &mut u32::MAX => {
+                *slot = add(key);
+                *slot
+            }
+            slot => *slot,
         };
-        let keys = cast(&keys[0], &DataType::Int64)?;
-        of_rows.push(keys.as_primitive::<Int64Type>().values().iter().map(group).collect());
-    }
-    let distinct: ArrayRef = Arc::new(arrow_array::Int64Array::from(distinct));
+        keys.iter().map(|keys| keys.iter().map(&mut group).collect()).collect()
+    } else {
+        let (hasher, mut table) = (RandomState::default(), HashTable::<(i64, u32)>::new());
+        let mut group = |&key: &i64| {
+            let entry = table.entry(hasher.hash_one(key), |e| e.0 == key, |e| hasher.hash_one(e.0));
+            entry.or_insert_with(|| (key, add(key))).get().1
+        };
+        keys.iter().map(|keys| keys.iter().map(&mut group).collect()).collect()
+    };
+    let distinct: ArrayRef = Arc::new(Int64Array::from(distinct));
     Ok(Groups { of_rows, keys: vec![cast(&distinct, batches[0][0].data_type())?] })
 }
 
