@@ -15,7 +15,9 @@ use crate::{protocol::Part, types::Result};
 const MAX_DATASETS_AT_ONCE: usize = 1024;
 
 impl Store {
+    /// When it returns, everything that was garbage before the call is gone.
     pub(super) fn collect(&self) -> Result<()> {
+        let _one_at_a_time = self.collecting.lock();
         while !self.index.read().graph.loosened.is_empty() {
             let mut index = self.index.write();
             let all = &mut index.graph.loosened;

@@ -27,6 +27,8 @@ impl Store {
         &self,
         request: DatasetRequest,
     ) -> Result<(Vec<DatasetInfo>, Option<String>)> {
+        use DatasetRequest::{Commit, Release, Unpersist};
+        let may_free = matches!(request, Release(_) | Unpersist { .. } | Commit { .. });
         let (subject, opens) = match request {
             DatasetRequest::Describe(ids) => {
                 return Ok((self.index.read().graph.describe(&ids), None));
@@ -49,7 +51,9 @@ impl Store {
                 self.report(&compute_ns).map(|()| (Some(id), false))?
             }
         };
-        self.collect()?;
+        if may_free {
+            self.collect()?;
+        }
         let Some(id) = subject else { return Ok(Default::default()) };
         let index = self.index.read();
         let dataset = index.graph.find(id)?;

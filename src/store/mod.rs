@@ -65,6 +65,7 @@ pub struct Settings {
 
 pub struct Store {
     spilling: Mutex<()>,
+    collecting: Mutex<()>,
     sync_failure: Mutex<Option<Error>>,
     journal: Mutex<Journal>,
     claims: Mutex<Claims>,
@@ -100,6 +101,7 @@ impl Store {
     ) -> Self {
         Self {
             spilling: Mutex::default(),
+            collecting: Mutex::default(),
             sync_failure: Mutex::default(),
             journal: Mutex::new(journal),
             claims: Mutex::default(),

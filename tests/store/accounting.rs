@@ -56,8 +56,10 @@ fn stats_agree_with_the_kernel_after_mixed_churn() {
         assert!(stats.used + stats.pooled <= stats.capacity, "{tier}: {stats:?}");
     }
     let in_chunks = infos.iter().map(|info| info.stored.disk).filter(|&bytes| bytes > 2 << 20);
-    let chunk_files = kernel::allocated_bytes(store.sst_files("chunks"));
-    assert_within_a_hundredth("chunk files", (in_chunks.sum(), chunk_files));
+    let (in_chunks, chunk_files) =
+        (in_chunks.sum(), || kernel::allocated_bytes(store.sst_files("chunks")));
+    eventually("deleted chunk files are gone", || chunk_files() < in_chunks + (2 << 20));
+    assert_within_a_hundredth("chunk files", (in_chunks, chunk_files()));
 
     drop(views);
     eventually("the pool is given back", || store.tier(Tier::Memory).pooled < 256 << 10);

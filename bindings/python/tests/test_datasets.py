@@ -225,13 +225,8 @@ def test_partitions_run_on_several_threads(store):
 
 def test_linear_algebra_shares_the_cores_only_during_an_action(store):
     def blas_threads(_=None):
-        return {
-            "n": [
-                threadpoolctl.ThreadpoolController()
-                .select(user_api="blas")
-                .info()[0]["num_threads"]
-            ]
-        }
+        blas = threadpoolctl.ThreadpoolController().select(user_api="blas")
+        return {"n": [blas.info()[0]["num_threads"]]}
 
     before = blas_threads()
     assert set(column(store.source(store.threads, blas_threads))) == {1}
