@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use arrow_array::RecordBatch;
 use arrow_ipc::{
-    convert::try_schema_from_flatbuffer_bytes,
+    convert::try_fb_to_schema,
+    root_as_message_with_opts,
     writer::{DictionaryTracker, IpcDataGenerator, IpcWriteOptions},
 };
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit::*};
+use flatbuffers::VerifierOptions;
 
 use crate::types::{Context, Error, Result};
 
@@ -16,6 +18,10 @@ pub const MAX_SCHEMA_DEPTH: usize = 56;
 
 /// The most columns, nested fields and metadata entries in a schema, all counted together.
 pub const MAX_SCHEMA_FIELDS: usize = 200_000;
+
+/// Many offsets in a flatbuffer may lead to one field or string, and each becomes a copy, so a few
+/// kilobytes could stand for gigabytes. This bounds the bytes visited for each that is stored.
+const MAX_EXPANSION: usize = 8;
 
 /// The most column names that an error lists.
 const MAX_NAMES_SHOWN: usize = 20;
@@ -87,7 +93,7 @@ pub fn contains(data_type: &DataType, test: fn(&DataType) -> bool) -> bool {
 pub fn check(schema: &Schema) -> Result<()> {
     check_limits(schema)?;
     // Arrow's writer takes types that its reader refuses.
-    try_schema_from_flatbuffer_bytes(&to_bytes(schema)).map(drop).map_err(|error| {
+    parse(&to_bytes(schema)).map(drop).map_err(|error| {
         Error::invalid(format!("the Arrow format cannot hold the schema: {error}"))
     })
 }
@@ -165,8 +171,18 @@ pub fn to_bytes(schema: &Schema) -> Vec<u8> {
 
 /// The inverse of [`to_bytes`].
 pub fn from_bytes(bytes: &[u8]) -> Result<SchemaRef> {
-    try_schema_from_flatbuffer_bytes(bytes)
-        .map_err(Error::from)
+    parse(bytes)
         .and_then(|schema| check_limits(&schema).map(|()| Arc::new(schema)))
         .map_err(|error| Error::corrupt(format!("the schema is malformed: {error}")))
+}
+
+fn parse(bytes: &[u8]) -> Result<Schema> {
+    let limits =
+        VerifierOptions { max_apparent_size: MAX_EXPANSION * bytes.len(), ..Default::default() };
+    let message = root_as_message_with_opts(&limits, bytes).map_err(|error| {
+        // The lines after the first trace the path to the fault.
+        Error::invalid(error.to_string().lines().next().unwrap_or_default())
+    })?;
+    let schema = message.header_as_schema().ok_or_else(|| Error::invalid("it is another message"));
+    Ok(try_fb_to_schema(schema?)?)
 }

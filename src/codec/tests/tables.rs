@@ -3,7 +3,7 @@ use arrow_schema::{DataType, Field, Schema, TimeUnit, UnionFields};
 
 use super::*;
 use crate::{
-    codec::{MAX_SCHEMA_DEPTH, Packer, TableDecoder, TableEncoder, flat, project},
+    codec::{MAX_SCHEMA_DEPTH, Packer, TableDecoder, TableEncoder, flat, project, schema},
     types::Kind,
 };
 
@@ -235,6 +235,33 @@ fn deepest_schema_comes_back_and_a_deeper_one_is_refused() {
 
     let refused = flat::Encoder::new(&batch(nest(deepest)).schema()).err().unwrap();
     assert_eq!(refused.kind(), ErrorKind::Invalid);
+}
+
+#[test]
+fn schema_that_repeats_one_field_by_reference_is_corrupt() {
+    use arrow_ipc as ipc;
+    let read = |copies: usize| {
+        let out = &mut flatbuffers::FlatBufferBuilder::new();
+        let name = Some(out.create_string(&"a".repeat(1000)));
+        let type_ = Some(ipc::Null::create(out, &ipc::NullArgs {}).as_union_value());
+        let field =
+            ipc::FieldArgs { name, type_type: ipc::Type::Null, type_, ..Default::default() };
+        let field = ipc::Field::create(out, &field);
+        let fields = Some(out.create_vector(&vec![field; copies]));
+        let header = ipc::Schema::create(out, &ipc::SchemaArgs { fields, ..Default::default() });
+        let (header_type, header) = (ipc::MessageHeader::Schema, Some(header.as_union_value()));
+        let message = ipc::MessageArgs { header_type, header, ..Default::default() };
+        let message = ipc::Message::create(out, &message);
+        out.finish(message, None);
+        schema::from_bytes(out.finished_data()).map_err(|error| error.kind())
+    };
+    assert_eq!((read(2).err(), read(1000).err()), (None, Some(ErrorKind::Corrupt)));
+}
+
+#[test]
+fn schema_of_many_of_the_smallest_fields_comes_back() {
+    let schema = Schema::new(vec![Field::new("", DataType::Null, false); 10_000]);
+    assert_eq!(*schema::from_bytes(&schema::to_bytes(&schema)).unwrap(), schema);
 }
 
 #[test]
