@@ -19,6 +19,8 @@
 
 mod directory;
 mod draft;
+#[doc(hidden)]
+pub mod fuzz;
 mod manifest;
 mod read;
 mod report;

@@ -29,6 +29,8 @@ mod bytes;
 pub(crate) mod container;
 mod encodings;
 pub mod flat;
+#[doc(hidden)]
+pub mod fuzz;
 mod memory;
 pub mod note;
 mod packer;
