@@ -20,6 +20,8 @@
 
 mod directory;
 mod draft;
+#[doc(hidden)]
+pub mod fuzz;
 mod local;
 mod manifest;
 mod partitions;
