@@ -2,6 +2,7 @@
 
 #[path = "../common/mod.rs"]
 mod common;
+#[allow(dead_code, unused_imports, reason = "each test binary uses its own share")]
 mod support;
 
 mod access;

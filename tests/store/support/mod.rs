@@ -4,11 +4,12 @@ mod daemon;
 mod data;
 pub mod kernel;
 mod role;
+mod volume;
 
 use std::{
     fs::{self, File},
     os::unix::fs::FileExt,
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
@@ -16,7 +17,8 @@ use std::{
 use blockd::{Client, ErrorKind, Result};
 pub use daemon::{BLOCKD, Daemon};
 pub use data::{noise, numbers, prose, then};
-pub use role::{Role, fork, in_own_process, pause};
+pub use role::{Actor, Role, fork, in_own_process, pause};
+pub use volume::{Volume, in_own_thread, run, skip, with_mounts};
 
 pub const KIB: usize = 1 << 10;
 pub const MIB: usize = 1 << 20;
@@ -64,4 +66,13 @@ pub fn flip_a_byte(path: &Path) {
     let bytes = fs::read(path).unwrap();
     let (file, at) = (File::options().write(true).open(path).unwrap(), bytes.len() / 2);
     file.write_all_at(&[!bytes[at]], at as u64).unwrap();
+}
+
+/// Every file in a directory and below it, in order. Whatever goes away meanwhile is left out.
+pub fn files_under(dir: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(dir).into_iter().flatten().flatten().map(|entry| entry.path());
+    let below = |path: PathBuf| if path.is_dir() { files_under(&path) } else { vec![path] };
+    let mut files: Vec<_> = entries.flat_map(below).filter(|path| path.is_file()).collect();
+    files.sort();
+    files
 }

@@ -76,6 +76,10 @@ impl Actor {
         self.expect(FINISHED);
     }
 
+    pub fn has_ended(&mut self) -> bool {
+        self.child.try_wait().unwrap().is_some()
+    }
+
     fn expect(&mut self, words: &str) {
         let said = (&mut self.stdout).lines().any(|line| line.unwrap().ends_with(words));
         assert!(said, "the other process failed: {}", self.child.wait().unwrap());

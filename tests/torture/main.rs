@@ -1,0 +1,53 @@
+//! The promises, under kills, power cuts and failing disks. `docs/testing.md` describes the runs.
+
+#[path = "../common/mod.rs"]
+#[allow(dead_code, reason = "each test binary uses its own share")]
+mod common;
+#[path = "../store/support/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "each test binary uses its own share")]
+mod support;
+
+mod check;
+mod history;
+mod machine;
+mod run;
+mod values;
+mod worker;
+
+use history::Fault;
+use machine::Machine;
+use run::Run;
+use support::{Role, Volume, with_mounts};
+
+const BUDGETS: &str = "--memory 12m --off-heap 12m --disk 400m";
+const VOLUME_BYTES: u64 = 640 << 20;
+
+#[test]
+fn kills_break_no_promise() {
+    let worker = Role::new(worker::main);
+    let faults = [Fault::ClientKill, Fault::ClientKill, Fault::Kill, Fault::Kill, Fault::Stop];
+    run::repeat(&[Fault::ClientKill, Fault::Kill], 40, |seed| {
+        Run::new(Machine::start(None, BUDGETS), &worker, seed).torture(&faults)
+    });
+}
+
+#[test]
+fn power_cuts_break_no_promise() {
+    let worker = Role::new(worker::main);
+    let faults =
+        [Fault::PowerCut, Fault::PowerCut, Fault::PowerCut, Fault::Kill, Fault::ClientKill];
+    with_mounts(|| {
+        run::repeat(&[Fault::PowerCut], 15, |seed| {
+            let machine = Machine::start(Some(Volume::new(VOLUME_BYTES)), BUDGETS);
+            Run::new(machine, &worker, seed).torture(&faults)
+        })
+    });
+}
+
+#[test]
+fn flipped_bits_give_no_wrong_byte() {
+    let worker = Role::new(worker::main);
+    run::repeat(&[Fault::Damage], 15, |seed| {
+        Run::new(Machine::start(None, BUDGETS), &worker, seed).torture(&[Fault::Damage])
+    });
+}
