@@ -9,13 +9,17 @@ mod session;
 
 use std::io::{self, Write};
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
+pub use config::{Options, parse_config};
 use rustix::{
     fs::Mode,
     process::{Resource, Rlimit, getrlimit, setrlimit, umask},
 };
 
-use crate::{shm::process, types::Result};
+use crate::{
+    shm::process,
+    types::{Error, Result},
+};
 
 /// Runs the daemon with the process's arguments, and ends the process when it stops.
 pub fn main() -> ! {
@@ -27,6 +31,13 @@ pub fn main() -> ! {
 }
 
 fn run(flags: config::Flags) -> Result<()> {
+    if let Some(what) = &flags.generate {
+        return print(&generate(what)?);
+    }
+    let config = config::Config::resolve(flags)?;
+    if config.flags.check_config {
+        return print(config.to_string().as_bytes());
+    }
     umask(Mode::RWXG | Mode::RWXO);
     process::bound_heap();
     let maximum = getrlimit(Resource::Nofile).maximum;
@@ -34,8 +45,25 @@ fn run(flags: config::Flags) -> Result<()> {
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
     tracing_subscriber::fmt()
         .with_writer(io::stderr)
+        .with_max_level(config.log_level)
         .with_target(false)
         .log_internal_errors(false)
         .init();
-    server::serve(&config::Config::resolve(flags)?)
+    server::serve(&config)
+}
+
+fn print(text: &[u8]) -> Result<()> {
+    Ok(io::stdout().write_all(text).and_then(|()| io::stdout().flush())?)
+}
+
+/// The manual page, or a shell's completion script.
+fn generate(what: &str) -> Result<Vec<u8>> {
+    let (mut command, mut text) = (config::Flags::command(), Vec::new());
+    if what == "man" {
+        clap_mangen::Man::new(command).section("8").render(&mut text)?;
+    } else {
+        let shell: clap_complete::Shell = what.parse().map_err(Error::invalid)?;
+        clap_complete::generate(shell, &mut command, "blockd", &mut text);
+    }
+    Ok(text)
 }

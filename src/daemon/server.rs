@@ -82,14 +82,14 @@ async fn run(
         () = server.stopped.notified() => return Ok(()),
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}
-        () = exit_of(config.owner_pid) => {}
+        () = exit_of(config.flags.owner_pid) => {}
     }
     let closed = task::spawn_blocking(move || server.store.close()).await;
     closed.map_err(io::Error::from)?.context(|| "stopped without saving everything")
 }
 
 fn announce(config: &Config) -> Result<()> {
-    if config.background {
+    if config.flags.background {
         let log =
             File::options().create(true).append(true).open(config.store.dir.join("blockd.log"))?;
         rustix::stdio::dup2_stderr(log)?;
