@@ -3,6 +3,8 @@
 mod action;
 mod checkpoints;
 mod evaluate;
+#[cfg(feature = "parquet")]
+mod hive;
 mod keys;
 mod lineage;
 mod node;

@@ -1,6 +1,7 @@
 //! Parquet files as a dataset.
 
 use std::{
+    collections::HashSet,
     fs::{File, Metadata},
     ops::Range,
     os::unix::fs::MetadataExt,
@@ -17,7 +18,11 @@ use parquet::{
     errors::ParquetError,
 };
 
-use super::{Dataset, node::Operation};
+use super::{
+    Dataset,
+    hive::{self, Constant},
+    node::Operation,
+};
 use crate::{
     client::{Client, Table},
     codec,
@@ -31,6 +36,7 @@ const BATCH_ROWS: usize = 128 << 10;
 struct Source {
     path: PathBuf,
     stamp: Stamp,
+    constants: Vec<Constant>,
 }
 
 /// Changes when a file is written to or replaced.
@@ -44,17 +50,21 @@ impl Client {
     /// Parquet files as a dataset, with a partition for each file or for about each 64 MiB of it.
     ///
     /// Each of `paths` is a file, a directory of them, or a pattern such as `raw/**/*.parquet`. They
-    /// are listed now, and reading one that has changed since is an error.
+    /// are listed now, and reading one that has changed since is an error. Below a directory, a name
+    /// such as `year=2024` gives a column.
     pub fn read_parquet(
         &self,
         paths: &[impl AsRef<Path>],
         columns: Option<Vec<String>>,
     ) -> Result<Dataset> {
-        let mut parts = Vec::new();
+        let mut files = Vec::new();
         for given in paths {
-            for path in expand(given.as_ref())? {
-                parts.extend(split(&path, columns.as_deref()).context(|| cannot_read(&path))?);
-            }
+            files.extend(expand(given.as_ref())?);
+        }
+        let (files, below): (Vec<_>, Vec<_>) = files.into_iter().unzip();
+        let mut parts = Vec::new();
+        for (path, constants) in files.iter().zip(hive::constants(&below)) {
+            parts.extend(split(path, constants, columns.as_deref()).context(|| cannot_read(path))?);
         }
         let shown: Vec<_> =
             paths.iter().take(4).map(|path| path.as_ref().to_string_lossy()).collect();
@@ -71,11 +81,12 @@ fn cannot_read(path: &Path) -> String {
     format!("cannot read {}", path.display())
 }
 
-fn expand(given: &Path) -> Result<Vec<PathBuf>> {
-    let text = given.to_string_lossy();
+/// Each file, with its path below `given` if that is a directory.
+fn expand(given: &Path) -> Result<Vec<(PathBuf, PathBuf)>> {
+    let (text, root) = (given.to_string_lossy(), path::absolute(given)?);
     let pattern = match given.metadata() {
         Ok(found) if found.is_dir() => format!("{}/**/*.parquet", glob::Pattern::escape(&text)),
-        Ok(_) => return Ok(vec![path::absolute(given)?]),
+        Ok(_) => return Ok(vec![(root, PathBuf::new())]),
         Err(_) => text.clone().into_owned(),
     };
     // Hidden files are other programs' work in progress, or their notes on the real ones.
@@ -85,7 +96,13 @@ fn expand(given: &Path) -> Result<Vec<PathBuf>> {
     let mut files = Vec::new();
     for path in found {
         let path = path.map_err(|cause| Error::new(ErrorKind::Io, cause.to_string()))?;
-        files.extend((!path.is_dir()).then(|| path::absolute(path)).transpose()?);
+        let path = path::absolute(path)?;
+        let below = path.strip_prefix(&root).map(Path::to_owned).unwrap_or_default();
+        // Spark hides its own with an underscore, as in `_temporary`.
+        let is_hidden = |name: &str| name.starts_with('_') && !name.contains('=');
+        if !path.is_dir() && !below.iter().filter_map(|name| name.to_str()).any(is_hidden) {
+            files.push((path, below));
+        }
     }
     match files.is_empty() {
         true => Err(Error::new(ErrorKind::NotFound, format!("no file matches {pattern:?}"))),
@@ -93,11 +110,18 @@ fn expand(given: &Path) -> Result<Vec<PathBuf>> {
     }
 }
 
-fn split(path: &Path, columns: Option<&[String]>) -> Result<Vec<(Arc<Source>, Range<usize>)>> {
+fn split(
+    path: &Path,
+    mut constants: Vec<Constant>,
+    columns: Option<&[String]>,
+) -> Result<Vec<(Arc<Source>, Range<usize>)>> {
     let file = File::open(path)?;
-    let source = Arc::new(Source { path: path.to_owned(), stamp: stamp(file.metadata()?) });
+    let stamp = stamp(file.metadata()?);
     let metadata = decode(|| ArrowReaderMetadata::load(&file, Default::default()))?;
-    columns.map(|columns| codec::project(metadata.schema(), columns)).transpose()?;
+    constants.retain(|constant| metadata.schema().index_of(constant.field.name()).is_err());
+    let schema = hive::append(metadata.schema(), &[], &constants)?.schema();
+    columns.map(|columns| codec::project(&schema, columns)).transpose()?;
+    let source = Arc::new(Source { path: path.to_owned(), stamp, constants });
     let groups = metadata.metadata().row_groups();
     let (mut parts, mut start, mut bytes) = (Vec::new(), 0, 0_i64);
     for (number, group) in groups.iter().enumerate() {
@@ -132,15 +156,12 @@ impl Source {
     fn decode_groups(&self, groups: Range<usize>, columns: Option<&[String]>) -> Result<Table> {
         let file = File::open(&self.path)?;
         let builder = decode(|| ParquetRecordBatchReaderBuilder::try_new(file))?;
-        let mut chosen = (0..builder.schema().fields().len()).collect();
+        let mut chosen = Vec::from_iter(0..builder.schema().fields().len());
         if let Some(columns) = columns {
-            chosen = codec::project(builder.schema(), columns)?;
-            chosen.sort_unstable();
-            chosen.dedup();
+            let wanted = HashSet::<&String>::from_iter(columns);
+            chosen.retain(|&number| wanted.contains(builder.schema().field(number).name()));
         }
-        // What pandas notes of its index is true only of the whole file.
-        let schema =
-            builder.schema().project(&chosen)?.with_metadata(std::collections::HashMap::new());
+        let schema = builder.schema().project(&chosen)?;
         let mask = ProjectionMask::roots(builder.parquet_schema(), chosen);
         let builder = builder.with_row_groups(groups.collect()).with_projection(mask);
         let batches = decode(|| {
@@ -148,7 +169,8 @@ impl Source {
         })?;
         // The Parquet reader builds its arrays unchecked.
         codec::validate(&batches)?;
-        let table = Table::new(Arc::new(schema), batches)?;
+        // This leaves out what pandas notes of its index, which is true only of the whole file.
+        let table = hive::append(&schema, &batches, &self.constants)?;
         columns.map_or(Ok(table.clone()), |columns| table.select(columns)?.load())
     }
 }
