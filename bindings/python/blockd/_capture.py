@@ -10,13 +10,18 @@ from __future__ import annotations
 
 import io
 import pickle
+import re
 import sys
 import weakref
 from collections import deque
-from types import BuiltinFunctionType, CellType, FunctionType, MethodType, ModuleType
-from typing import Any, TypeVar
+from functools import lru_cache
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, MethodType, ModuleType
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from ._code import is_users, uses
+
+if TYPE_CHECKING:
+    from collections.abc import Iterable
 
 T = TypeVar("T")
 
@@ -25,13 +30,19 @@ _CONTAINERS = (list, dict, set, deque, bytearray)
 _WRITES = frozenset({"add", "append", "appendleft", "extend", "insert", "setdefault", "update"})
 _SHARED_LIBRARIES = frozenset({"blockd", "pyarrow", "duckdb", "_duckdb"})
 
+# pandas finds `@limit` among its caller's globals, and DuckDB finds the tables of a query there.
+_QUERY = re.compile(r"@\w|\b(?:select|from|join)\s", re.IGNORECASE)
+_MAX_QUERY_CHARS = 1 << 16
+
 # The latest copy of each large array, by the original's id, so that a loop copies it only once.
 _MIN_REUSED_BYTES = 1 << 20
 _copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def capture(function: T) -> T:
-    captured: T = _Capture().value(function)
+    call = type(function).__call__
+    is_own = type(call) is FunctionType and is_users(call.__code__.co_filename)
+    captured: T = _Capture().value(MethodType(call, function) if is_own else function)
     return captured
 
 
@@ -109,6 +120,7 @@ class _Capture:
             # A library's own state, such as a cache, is left as it is.
             return value if is_written or not (is_own or callable(value)) else self.value(value)
 
+        copied = [cell for name, cell in cells.items() if cell is not variables[name]]
         for name, cell in variables.items():
             if cells[name] is not cell:
                 try:
@@ -117,12 +129,30 @@ class _Capture:
                     cells[name].cell_contents = _undefined(function, name)
                 else:
                     cells[name].cell_contents = take(name, contents)
-        for name in used.globals & function.__globals__.keys() if is_own else ():
-            namespace[name] = take(name, function.__globals__[name])
+        if is_own:
+            known = function.__globals__
+            values = [*map(known.get, used.globals), *(cell.cell_contents for cell in copied)]
+            queried = _queried(values) | _queried_by(code, function.__doc__)
+            for name in (used.globals | queried) & known.keys():
+                namespace[name] = take(name, known[name])
         copy.__defaults__ = function.__defaults__ and tuple(map(self.value, function.__defaults__))
         defaults = function.__kwdefaults__ or {}
         copy.__kwdefaults__ = {name: self.value(value) for name, value in defaults.items()}
         return copy
+
+
+def _queried(values: Iterable[object]) -> set[str]:
+    """The words of those that look like queries."""
+    texts = (value for value in values if type(value) is str and len(value) <= _MAX_QUERY_CHARS)
+    return {word for query in filter(_QUERY.search, texts) for word in re.findall(r"\w+", query)}
+
+
+@lru_cache(maxsize=4096)
+def _queried_by(code: CodeType, docstring: str | None = None) -> set[str]:
+    nested = (constant for constant in code.co_consts if isinstance(constant, CodeType))
+    return _queried(text for text in code.co_consts if text is not docstring).union(
+        *map(_queried_by, nested)
+    )
 
 
 def _undefined(function: FunctionType, name: str) -> object:

@@ -5,6 +5,7 @@ import threading
 from collections import Counter
 from dataclasses import dataclass
 
+import duckdb
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -14,6 +15,8 @@ from blockd._capture import capture
 
 FACTOR = 1
 SETTINGS = {"offset": 0}
+WORDS = pd.DataFrame({"n": [1, 2], "word": ["one", "two"]})
+QUERY = "select max(word) from WORDS"
 
 
 def scaled(n):
@@ -102,3 +105,22 @@ def test_variable_with_no_value_yet_is_named():
     with pytest.raises(NameError, match="'later', which has no value yet"):
         capture(lambda: later)
     later = 1
+
+
+def test_globals_that_only_a_query_names_are_taken(monkeypatch):
+    by_pandas = capture(lambda frame: frame.query("n > @FACTOR").word.tolist())
+    by_duckdb = capture(lambda: duckdb.connect().sql(QUERY).fetchall())
+    monkeypatch.setitem(globals(), "FACTOR", 100)
+    assert by_pandas(WORDS) == ["two"]
+    monkeypatch.delitem(globals(), "WORDS")
+    assert by_duckdb() == [("two",)]
+
+
+def test_callable_object_is_taken_like_a_function(monkeypatch):
+    class Scale:
+        def __call__(self, n):
+            return scaled(n)
+
+    captured = capture(Scale())
+    monkeypatch.setitem(globals(), "FACTOR", 100)
+    assert captured(5) == 5
