@@ -79,3 +79,16 @@ fn handle_that_is_dropped_while_the_daemon_is_down_is_freed_later() {
     read.source(&store, 1, 1).count().unwrap();
     assert_drains(&store);
 }
+
+#[test]
+fn iteration_carries_on_through_a_crash_between_partitions() {
+    let mut store = Daemon::start("");
+    store.set_threads(1.try_into().unwrap());
+    let mut partitions = Counter::default().source(&store, 3, 5).iter_partitions();
+    partitions.next().unwrap().unwrap();
+    store.process.kill().unwrap();
+    thread::scope(|scope| {
+        scope.spawn(|| assert!(partitions.flat_map(|table| values(&table.unwrap())).eq(5..15)));
+        store.start_again();
+    });
+}

@@ -67,10 +67,24 @@ impl Dataset {
         want: Want,
         each: impl Fn(u32, Table) -> Result<T> + Sync,
     ) -> Result<(Vec<T>, u64)> {
-        let root = &self.0;
         self.write_pending_checkpoints()?;
-        root.client.release(Vec::new());
-        let mut redone = root.describe()?.redone;
+        self.0.client.release(Vec::new());
+        self.run_since(self.0.describe()?.redone, numbers, want, each)
+    }
+
+    /// The next part of an action that has begun, and so waits for a daemon that is restarting.
+    pub(super) fn run_more(&self, numbers: Range<u32>, want: Want) -> Result<(Vec<Table>, u64)> {
+        self.run_since(patiently(|| self.0.describe())?.redone, numbers, want, |_, table| Ok(table))
+    }
+
+    fn run_since<T: Send>(
+        &self,
+        mut redone: u64,
+        numbers: Range<u32>,
+        want: Want,
+        each: impl Fn(u32, Table) -> Result<T> + Sync,
+    ) -> Result<(Vec<T>, u64)> {
+        let root = &self.0;
         for _ in 0..MAX_ATTEMPTS {
             let (results, mut times) = attempt(root, numbers.clone(), want, &each)?;
             let now = loop {

@@ -28,7 +28,10 @@ impl Partitions {
         let Range { start, end } = std::mem::take(&mut self.unread);
         let at_once = if self.want == Want::Handle { 1 } else { self.dataset.0.client.threads() };
         let stop = end.min(start.saturating_add(at_once as u32));
-        let (tables, redone) = self.dataset.run(start..stop, self.want, |_, table| Ok(table))?;
+        let (tables, redone) = match start {
+            0 => self.dataset.run(start..stop, self.want, |_, table| Ok(table))?,
+            _ => self.dataset.run_more(start..stop, self.want)?,
+        };
         if *self.redone.get_or_insert(redone) != redone {
             return Err(came_out_different(&self.dataset.0));
         }
