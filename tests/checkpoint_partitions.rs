@@ -3,8 +3,8 @@
 use std::{fs, sync::Arc, thread};
 
 use arrow_array::{
-    ArrayRef, Float64Array, Int32Array, Int64Array, NullArray, RecordBatch, RecordBatchIterator,
-    RecordBatchReader,
+    ArrayRef, BooleanArray, Float64Array, Int32Array, Int64Array, NullArray, RecordBatch,
+    RecordBatchIterator, RecordBatchReader,
 };
 use blockd::{
     ErrorKind,
@@ -58,11 +58,11 @@ fn partitions_get_one_schema_without_any_value_changing() {
 fn partitions_that_disagree_or_are_missing_leave_nothing() {
     let dir = tempdir().unwrap();
     let path = dir.path().join("new");
-    for (partitions, words) in [(2, "column \"a\" is Float64, not Int64"), (3, "2 was not written")]
+    for (partitions, words) in [(2, "column \"a\" is Boolean, not Int64"), (3, "2 was not written")]
     {
         let writer = PartitionWriter::create(&path, partitions, &Options::default()).unwrap();
         writer.write(0, reader(column(Int64Array::from(vec![1])))).unwrap();
-        writer.write(1, reader(column(Float64Array::from(vec![0.5])))).unwrap();
+        writer.write(1, reader(column(BooleanArray::from(vec![true])))).unwrap();
         let error = writer.commit().unwrap_err();
         assert!(error.to_string().contains(words), "{error}");
         assert!(!path.exists());

@@ -6,9 +6,9 @@
 
 use std::sync::Arc;
 
-use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_cast::{CastOptions, cast_with_options};
-use arrow_schema::{DataType, FieldRef, Fields, Schema, SchemaRef};
+use arrow_array::{Array, ArrayRef, RecordBatch, RecordBatchOptions, make_array};
+use arrow_cast::{CastOptions, cast, cast_with_options};
+use arrow_schema::{DECIMAL128_MAX_PRECISION, DataType, FieldRef, Fields, Schema, SchemaRef};
 
 use crate::types::{Context, Error, Result};
 
@@ -64,6 +64,14 @@ fn merge_field(earlier: &FieldRef, later: &FieldRef) -> Option<FieldRef> {
         (Dictionary(a, values), Dictionary(b, others)) if values == others => {
             Dictionary(Box::new(wider(a, b)?), values.clone())
         }
+        // pandas makes floats of the integers in just those partitions that have a null.
+        (whole, Float64) | (Float64, whole) if whole.is_integer() => Float64,
+        (&Decimal128(a, a_scale), &Decimal128(b, b_scale)) => {
+            let before_point = |digits: u8, scale: i8| i16::from(digits) - i16::from(scale);
+            let scale = a_scale.max(b_scale);
+            let digits = before_point(a, a_scale).max(before_point(b, b_scale)) + i16::from(scale);
+            Decimal128(u8::try_from(digits).ok().filter(|&n| n <= DECIMAL128_MAX_PRECISION)?, scale)
+        }
         (a, b) => wider(a, b)?,
     };
     let nullable = earlier.is_nullable() || later.is_nullable();
@@ -77,17 +85,45 @@ fn wider(a: &DataType, b: &DataType) -> Option<DataType> {
     families.iter().any(|is_member| is_member(a) && is_member(b)).then(|| widest.clone())
 }
 
+fn cast_exactly(column: &ArrayRef, to: &DataType) -> Result<ArrayRef> {
+    if is_rounded(column, to)? {
+        return Err(Error::invalid(
+            "it has floats in one partition, and in another integers that a float cannot hold. \
+             Make the function give one type.",
+        ));
+    }
+    Ok(cast_with_options(column, to, &CastOptions { safe: false, ..CastOptions::default() })?)
+}
+
+/// Whether the cast would change one of its integers.
+fn is_rounded(column: &ArrayRef, to: &DataType) -> Result<bool> {
+    let children = match to {
+        DataType::Float64 if column.data_type().is_integer() => {
+            let whole = DataType::Decimal128(DECIMAL128_MAX_PRECISION, 0);
+            return Ok(*cast(&cast(column, to)?, &whole)? != *cast(column, &whole)?);
+        }
+        DataType::List(item) | DataType::LargeList(item) => std::slice::from_ref(item),
+        DataType::Struct(fields) => fields,
+        _ => return Ok(false),
+    };
+    for (child, field) in column.to_data().child_data().iter().zip(children) {
+        if is_rounded(&make_array(child.clone()), field.data_type())? {
+            return Ok(true);
+        }
+    }
+    Ok(false)
+}
+
 /// The batch with a schema that [`unify`] gave for it.
 pub fn conform(batch: &RecordBatch, schema: &SchemaRef) -> Result<RecordBatch> {
     if batch.num_rows() == 0 && batch.schema_ref().fields() != schema.fields() {
         return Ok(RecordBatch::new_empty(schema.clone()));
     }
-    let exact = CastOptions { safe: false, ..CastOptions::default() };
     let columns = batch.columns().iter().zip(schema.fields()).map(|(column, field)| {
         if column.data_type() == field.data_type() {
             return Ok(column.clone());
         }
-        cast_with_options(column, field.data_type(), &exact)
+        cast_exactly(column, field.data_type())
             .context(|| format!("cannot give the column {:?} its common type", field.name()))
     });
     let options = RecordBatchOptions::new().with_row_count(Some(batch.num_rows()));

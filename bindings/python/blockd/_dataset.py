@@ -159,8 +159,9 @@ class Dataset:
     def iter_partitions(self) -> Iterator[Any]:
         """Its partitions in order, computed a few at a time."""
         partitions = self._native.iter_partitions()
-        while (table := self._act(next, partitions, None)) is not None:
-            yield module("._partitions").decode(table)
+        # Counted, since a function's own StopIteration would pass for the end.
+        for _ in range(self.partitions):
+            yield module("._partitions").decode(self._act(next, partitions))
 
     def _act(self, action: Callable[..., object], *arguments: object) -> Any:
         with module("._blas").shared_among(min(self._native.threads, self.partitions)):

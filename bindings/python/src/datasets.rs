@@ -1,12 +1,14 @@
 //! Datasets. Their functions take `Table`s, and return what `Incoming` takes.
 
 use std::{
+    mem,
     path::PathBuf,
     sync::{Mutex, PoisonError},
+    thread,
 };
 
 use blockd::{Aggregation, BoxError, CheckpointOptions, PersistOptions};
-use pyo3::{call::PyCallArgs, prelude::*};
+use pyo3::{IntoPyObjectExt, ffi::PyObject, prelude::*, types::PyTuple};
 
 use crate::{
     client::to_json,
@@ -20,16 +22,42 @@ type Optional<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 /// Calls a partition function from any thread.
 pub fn call(
     function: &Py<PyAny>,
-    arguments: impl for<'py> PyCallArgs<'py>,
+    arguments: impl for<'py> IntoPyObject<'py, Target = PyTuple>,
 ) -> Result<blockd::Table, BoxError> {
     // The batches are taken with the GIL held, since releasing a Python array takes it again.
     let attached = Python::try_attach(|py| {
-        let incoming = Incoming::new(&function.bind(py).call1(arguments)?)?;
+        let made = call_or_hang(function.bind(py), &arguments.into_bound_py_any(py)?)?;
+        let incoming = Incoming::new(&made)?;
         incoming.into_batches().map_err(|error| to_python(py, error))
     });
     let (schema, batches) = attached.ok_or("Python is shutting down")??;
     blockd::codec::validate(&batches)?;
     Ok(blockd::Table::new(schema, batches)?)
+}
+
+/// Before 3.14, an exiting Python unwinds any thread that wants the GIL, and unwinding ours would
+/// abort the process. So the thread stops here, as it does in later versions.
+fn call_or_hang<'py>(
+    function: &Bound<'py, PyAny>,
+    arguments: &Bound<'py, PyAny>,
+) -> PyResult<Bound<'py, PyAny>> {
+    unsafe extern "C-unwind" {
+        fn PyObject_CallObject(function: *mut PyObject, tuple: *mut PyObject) -> *mut PyObject;
+    }
+    struct Hang;
+    impl Drop for Hang {
+        fn drop(&mut self) {
+            loop {
+                thread::park();
+            }
+        }
+    }
+    let if_unwound = Hang;
+    // SAFETY: the GIL is held, both objects are alive, and Python checks that the second is a tuple.
+    let made = unsafe { PyObject_CallObject(function.as_ptr(), arguments.as_ptr()) };
+    mem::forget(if_unwound);
+    // SAFETY: the call returns a new reference, or null with an exception set.
+    unsafe { Bound::from_owned_ptr_or_err(function.py(), made) }
 }
 
 #[pyclass(frozen, module = "blockd._native")]

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+from decimal import Decimal
 from xml.etree import ElementTree
 
 import duckdb
@@ -262,3 +263,77 @@ def test_long_action_shows_progress_on_a_terminal_and_stops_on_ctrl_c(store):
             shown += os.read(terminal, 4096)
     os.close(terminal)
     assert process.returncode == -signal.SIGINT
+
+
+def test_stop_iteration_in_a_function_is_not_the_end(store):
+    dataset = store.source(6, lambda number: numbers(next(iter(range(number, 4)))))
+    with pytest.raises(RuntimeError) as raised:
+        list(dataset.iter_partitions())
+    assert isinstance(raised.value.__cause__, StopIteration)
+
+
+def test_python_exits_cleanly_while_a_background_thread_is_in_a_function(store):
+    code = """
+        import blockd, sys, threading, time
+        begun = threading.Barrier(3)
+        def read(number):
+            begun.wait()
+            while True:
+                time.sleep(0.001)
+        store = blockd.connect(socket=sys.argv[1])
+        store.threads = 2
+        threading.Thread(target=store.source(2, read).count, daemon=True).start()
+        begun.wait()
+        print("done")
+    """
+    assert run_python(code, store.socket) == "done"
+
+
+def test_inferred_numbers_meet_unless_one_would_be_rounded(store):
+    def of(*parts):
+        return store.source(len(parts), lambda number: {"n": parts[number]})
+
+    through_pandas = store.from_table({"n": [1, 2, None, 4]}, 2).map_partitions(pa.Table.to_pandas)
+    assert column(through_pandas) == column(through_pandas.checkpoint()) == [1, 2, None, 4]
+    assert column(of([Decimal("100.5")], [Decimal("0.25")])) == [100.5, 0.25]
+    assert column(of([2**60, None], [0.5])) == [2**60, None, 0.5]
+    for rounded in [of([2**63 - 1], [0.5]), of([[{"a": 2**53 + 1}]], [[{"a": 0.5}]])]:
+        with pytest.raises(blockd.Invalid, match="a float cannot hold"):
+            rounded.collect()
+
+
+def test_keys_and_extremes_keep_their_extension_types(store):
+    months = pd.period_range("2020-01", periods=2, freq="M")
+    dataset = store.from_table(pd.DataFrame({"k": months[0], "v": months}), 2)
+    reduced = dataset.reduce_by_key("k", {"v": ["max", "count"]}).collect().to_pandas()
+    assert reduced.to_numpy().tolist() == [[months[0], months[1], 2]]
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        pd.DataFrame({"k": 1, "v": pd.Categorical(["low", "high"], ["low", "high"], ordered=True)}),
+        pl.DataFrame({"k": 1, "v": pl.Series(["low", "high"], dtype=pl.Enum(["low", "high"]))}),
+    ],
+)
+def test_ordered_categories_are_not_compared_as_text(store, frame):
+    with pytest.raises(blockd.Invalid, match="order of their own"):
+        store.from_table(frame).reduce_by_key("k", {"v": "max"}).collect()
+
+
+def test_shuffle_does_not_copy_a_large_dictionary_for_each_partition(store):
+    words = [f"{n:040}" for n in range(20_000)]
+    table = pa.table({"word": pa.array([*words, None]).dictionary_encode()})
+    shuffled = store.from_table(table, 1).shuffle("word", 32)
+    assert sorted(column(shuffled, "word"), key=str) == [*words, None]
+    assert shuffled.lineage().datasets[0]["shuffle"]["size"] < 2 * table.nbytes
+
+
+def test_directories_of_parquet_give_their_columns_and_not_unfinished_files(store, tmp_path):
+    root = tmp_path / "_run=1"
+    table = pa.table({"n": [1, 2, 3], "year": [7, 8, None], "code": ["007", "1", "a/b é"]})
+    pq.write_to_dataset(table, root, partition_cols=["year", "code"])
+    pq.write_to_dataset(table, root / "_temporary")
+    assert store.read_parquet(root).collect() == table
+    assert store.read_parquet(root, columns=["code"]).collect() == table.select(["code"])
+    assert column(store.read_parquet(root / "year=7"), "code") == ["007"]

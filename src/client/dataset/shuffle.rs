@@ -2,9 +2,10 @@
 
 use std::hash::Hasher;
 
-use arrow_array::{RecordBatch, UInt32Array};
+use arrow_array::{RecordBatch, UInt32Array, cast::AsArray};
 use arrow_buffer::Buffer;
 use arrow_schema::SchemaRef;
+use arrow_select::dictionary::garbage_collect_any_dictionary;
 use twox_hash::XxHash3_64;
 
 use super::keys::{self, Aggregation, Reduction};
@@ -19,6 +20,9 @@ const MIN_BATCH_ROWS: usize = 4096;
 
 /// Longer batches are cut, which bounds the memory that sorting out one takes.
 const MAX_BATCH_ROWS: usize = 1 << 20;
+
+/// A dictionary up to this long reaches every partition whole.
+const MAX_WHOLE_DICTIONARY: usize = 1024;
 
 const WORD_BYTES: u64 = size_of::<u64>() as u64;
 
@@ -103,7 +107,9 @@ impl Shuffle {
         let sorted = keys::take_rows(batch, &UInt32Array::from(order))?;
         for (bucket, range) in buckets.iter_mut().zip(starts.windows(2)) {
             let (start, len) = (range[0] as usize, (range[1] - range[0]) as usize);
-            bucket.extend((len > 0).then(|| sorted.slice(start, len)));
+            if len > 0 {
+                bucket.push(without_unused_values(sorted.slice(start, len))?);
+            }
         }
         Ok(())
     }
@@ -141,6 +147,20 @@ impl Bucket {
             Ok(Self { table: unsafe { Table::from_flat(stream)? }, output_rows: word(0) })
         })
     }
+}
+
+/// Otherwise each bucket would carry all of a large dictionary. An ordered one means something whole.
+fn without_unused_values(batch: RecordBatch) -> Result<RecordBatch> {
+    let (schema, mut columns, _) = batch.into_parts();
+    for (column, field) in columns.iter_mut().zip(schema.fields()) {
+        if let Some(dictionary) = column.as_any_dictionary_opt()
+            && dictionary.values().len() > MAX_WHOLE_DICTIONARY
+            && field.dict_is_ordered() != Some(true)
+        {
+            *column = garbage_collect_any_dictionary(dictionary)?;
+        }
+    }
+    Ok(RecordBatch::try_new(schema, columns)?)
 }
 
 fn join_short(schema: &SchemaRef, batches: Vec<RecordBatch>) -> Vec<RecordBatch> {

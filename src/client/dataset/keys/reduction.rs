@@ -8,7 +8,7 @@ use arrow_array::{
     cast::AsArray,
     types::{Float64Type, Int64Type},
 };
-use arrow_schema::SchemaRef;
+use arrow_schema::{Field, FieldRef, Schema, SchemaRef};
 
 use super::{
     Aggregate, Aggregation,
@@ -42,12 +42,18 @@ impl Reduction {
     pub fn combine(&self, table: &Table) -> Result<Table> {
         let schema = table.schema();
         let input = Input::new(&schema, table.collect()?, &codec::project(&schema, &self.keys)?)?;
-        let mut outputs = input.keys(&self.keys);
+        let mut outputs = input.keys.clone();
         for Aggregation { column, aggregate, output } in &self.aggregations {
-            let (columns, groups) =
-                (&input.column(codec::project(&schema, &[column])?[0]), &input.groups);
+            let number = codec::project(&schema, &[column])?[0];
+            let (field, columns, groups) =
+                (schema.field(number), &input.column(number), &input.groups);
             let partial = match aggregate {
                 Aggregate::Sum => sum(columns, groups),
+                Aggregate::Min | Aggregate::Max if field.dict_is_ordered() == Some(true) => {
+                    Err(Error::invalid(
+                        "its categories have an order of their own. Use their codes, or cast it to text.",
+                    ))
+                }
                 Aggregate::Min | Aggregate::Max => {
                     first_in_order(columns, groups, *aggregate == Aggregate::Max)
                 }
@@ -56,9 +62,10 @@ impl Reduction {
             };
             let partial =
                 partial.context(|| format!("cannot take the {aggregate} of {column:?}"))?;
-            outputs.push((output.clone(), partial));
+            let is_one_of_them = matches!(aggregate, Aggregate::Min | Aggregate::Max);
+            outputs.push(named(output, partial, is_one_of_them.then_some(field)));
             if *aggregate == Aggregate::Mean {
-                outputs.push((format!("{output}\u{1f}count"), count(columns, groups)?));
+                outputs.push(named(&format!("{output}\u{1f}count"), count(columns, groups)?, None));
             }
         }
         table_of(outputs)
@@ -67,7 +74,7 @@ impl Reduction {
     /// Takes batches that [`Self::combine`] made.
     pub fn merge(&self, schema: &SchemaRef, batches: Vec<RecordBatch>) -> Result<Table> {
         let input = Input::new(schema, batches, &Vec::from_iter(0..self.keys.len()))?;
-        let mut outputs = input.keys(&self.keys);
+        let mut outputs = input.keys.clone();
         let mut partials = (self.keys.len()..).map(|number| input.column(number));
         let mut next = || partials.next().unwrap_or_default();
         for Aggregation { column, aggregate, output } in &self.aggregations {
@@ -79,10 +86,8 @@ impl Reduction {
                 }
                 Aggregate::Mean => Ok(mean(&sum(&next(), groups)?, &sum(&next(), groups)?)),
             };
-            outputs.push((
-                output.clone(),
-                merged.context(|| format!("cannot take the {aggregate} of {column:?}"))?,
-            ));
+            let merged = merged.context(|| format!("cannot take the {aggregate} of {column:?}"))?;
+            outputs.push(named(output, merged, schema.field_with_name(output).ok()));
         }
         table_of(outputs)
     }
@@ -92,6 +97,7 @@ struct Input {
     /// There is at least one.
     batches: Vec<RecordBatch>,
     groups: Groups,
+    keys: Vec<Column>,
 }
 
 impl Input {
@@ -102,11 +108,12 @@ impl Input {
         let keys_of =
             |batch: &RecordBatch| keys.iter().map(|&key| batch.column(key).clone()).collect();
         let groups = Groups::find(&batches.iter().map(keys_of).collect::<Vec<_>>())?;
-        Ok(Self { batches, groups })
-    }
-
-    fn keys(&self, names: &[String]) -> Vec<(String, ArrayRef)> {
-        names.iter().cloned().zip(self.groups.keys.iter().cloned()).collect()
+        let fields = keys.iter().map(|&key| schema.field(key));
+        let keys = fields
+            .zip(&groups.keys)
+            .map(|(f, key)| named(f.name(), key.clone(), Some(f)))
+            .collect();
+        Ok(Self { batches, groups, keys })
     }
 
     fn column(&self, number: usize) -> Vec<ArrayRef> {
@@ -120,7 +127,16 @@ fn mean(sums: &ArrayRef, counts: &ArrayRef) -> ArrayRef {
     Arc::new(means.collect::<Float64Array>())
 }
 
-fn table_of(columns: Vec<(String, ArrayRef)>) -> Result<Table> {
-    let nullable = columns.into_iter().map(|(name, column)| (name, column, true));
-    Ok(RecordBatch::try_from_iter_with_nullable(nullable)?.into())
+type Column = (FieldRef, ArrayRef);
+
+/// Values that were picked from a field keep its metadata, which is what makes a UUID or a period.
+fn named(name: &str, values: ArrayRef, picked_from: Option<&Field>) -> Column {
+    let source = picked_from.filter(|field| field.data_type() == values.data_type());
+    let metadata = source.map(|field| field.metadata().clone()).unwrap_or_default();
+    (Arc::new(Field::new(name, values.data_type().clone(), true).with_metadata(metadata)), values)
+}
+
+fn table_of(columns: Vec<Column>) -> Result<Table> {
+    let (fields, columns): (Vec<_>, _) = columns.into_iter().unzip();
+    Ok(RecordBatch::try_new(Arc::new(Schema::new(fields)), columns)?.into())
 }
