@@ -8,6 +8,7 @@ copied, and what it writes to itself, since a copy would swallow the write.
 
 from __future__ import annotations
 
+import inspect
 import io
 import pickle
 import re
@@ -40,7 +41,7 @@ _copies: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def capture(function: T) -> T:
-    call = type(function).__call__
+    call = inspect.getattr_static(type(function), "__call__", None)
     is_own = type(call) is FunctionType and is_users(call.__code__.co_filename)
     captured: T = _Capture().value(MethodType(call, function) if is_own else function)
     return captured

@@ -51,7 +51,7 @@ impl Reduction {
                 Aggregate::Sum => sum(columns, groups),
                 Aggregate::Min | Aggregate::Max if field.dict_is_ordered() == Some(true) => {
                     Err(Error::invalid(
-                        "its categories have an order of their own. Use their codes, or cast it to text.",
+                        "its categories have an order of their own. Use their codes, or text.",
                     ))
                 }
                 Aggregate::Min | Aggregate::Max => {
