@@ -36,6 +36,6 @@ pub use client::{
     PersistOptions, PrivateDaemon, PutOptions, Source, Step, Table, Value, View,
 };
 pub use types::{
-    Blocks, BoxError, CheckpointInfo, DatasetInfo, Error, ErrorKind, Info, Kind, Level, Meta,
-    Result, Stats, Tier, TierStats, Tiers, set_interrupt_check,
+    Blocks, BoxError, CheckpointInfo, Cluster, DatasetInfo, Error, ErrorKind, Health, Info, Kind,
+    Level, Meta, Peer, Result, Stats, Tier, TierStats, Tiers, set_interrupt_check,
 };

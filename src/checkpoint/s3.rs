@@ -63,11 +63,7 @@ impl Prefix {
     fn bucket(&self) -> Result<Bucket> {
         let connect = || {
             // This fails only if the program has already chosen one.
-            #[allow(
-                deprecated,
-                reason = "the post-quantum provider adds minutes of C to each build"
-            )]
-            let _ = rustls::crypto::ring::default_provider().install_default();
+            let _ = crate::types::certificates::provider().install_default();
             Ok(Arc::new(self.settings.as_ref().clone().build()?) as Bucket)
         };
         self.bucket.get(connect).clone()

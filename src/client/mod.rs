@@ -9,6 +9,7 @@ mod get;
 mod holder;
 mod launch;
 mod on_disk;
+mod peers;
 mod put;
 mod sink;
 mod source;

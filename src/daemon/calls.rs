@@ -44,7 +44,8 @@ impl Calls {
     }
 
     pub fn answer(&mut self, request: Request, payload: &[u8], link: &mut Link) -> io::Result<()> {
-        let (store, holdings) = (&self.server.store, &mut self.holdings);
+        let (server, holdings) = (&self.server, &mut self.holdings);
+        let store = &server.store;
         let mut grant = Grant::default();
         let mut granted = |new: Grant| {
             grant.files = new.files;
@@ -85,13 +86,13 @@ impl Calls {
                 Ok(Reply::Done)
             }
             Request::Delete { names } => check_batch_len(names.len())
-                .and_then(|()| store.delete(&names))
+                .and_then(|()| server.delete(&names))
                 .map(|count| Reply::Changed(count as u64)),
-            Request::Relevel { name, level } => store
+            Request::Relevel { name, level } => server
                 .relevel(name, level)
                 .map(|done| if done { Reply::Done } else { Reply::NeedsCopy }),
-            Request::Info { name } => store.info(name).map(|info| Reply::Infos(vec![info])),
-            Request::List { prefix, after } => store.list(prefix, after).map(Reply::Infos),
+            Request::Info { name } => server.info(name).map(|info| Reply::Infos(vec![info])),
+            Request::List { prefix, after } => server.list(prefix, after).map(Reply::Infos),
             Request::Stats => Ok(Reply::Stats(Box::new(store.stats()))),
             Request::Flush => store.flush().map(|()| Reply::Done),
             Request::Join { holder } => store
@@ -99,7 +100,7 @@ impl Calls {
                 .map(|lock| granted(Grant { files: vec![Arc::new(lock)], extents: Vec::new() })),
             Request::Joined { holder } => store.living.check(holder).map(|()| Reply::Done),
             Request::Look { name, token, wait_ms } => {
-                store.look(name, token, wait(wait_ms)).map(|found| match found {
+                server.look(name, token, wait(wait_ms)).map(|found| match found {
                     Ok(held) => self.offer(iter::once((name, Ok(held))), &mut grant),
                     Err(miss) => Reply::Missing(Box::new(miss)),
                 })
@@ -109,8 +110,10 @@ impl Calls {
                 Ok(Reply::Done)
             }
             Request::Datasets(request) => {
-                store.change_datasets(request).map(|(infos, meta)| Reply::Datasets(infos, meta))
+                server.change_datasets(request).map(|(infos, meta)| Reply::Datasets(infos, meta))
             }
+            Request::Peers => server.peers().map(Reply::Peers),
+            Request::ForgetPeer { address } => server.forget_peer(address).map(|()| Reply::Done),
             Request::Stop => match store.close() {
                 Ok(()) => {
                     let sent = link.send_on_socket(&Reply::Done);
@@ -125,10 +128,7 @@ impl Calls {
 
     fn get(&mut self, names: &[&str], wait_ms: u32, grant: &mut Grant) -> Result<Reply> {
         check_batch_len(names.len())?;
-        if let Some(name) = names.first().filter(|_| wait_ms > 0) {
-            self.server.store.wait_for(name, wait(wait_ms));
-        }
-        let mut snapshot = names.iter().copied().zip(self.server.store.snapshot(names));
+        let mut snapshot = names.iter().copied().zip(self.server.snapshot(names, wait(wait_ms)));
         let reply = self.offer(&mut snapshot, grant);
         self.holdings.unsent = snapshot.map(|(name, held)| (name.into(), held)).collect();
         Ok(reply)
@@ -176,7 +176,7 @@ impl Calls {
         if !commit {
             return Ok(Reply::Done);
         }
-        Ok(Reply::Changed(store.publish(mem::take(holdings).staged)? as u64))
+        Ok(Reply::Changed(self.server.publish(mem::take(holdings).staged)? as u64))
     }
 }
 

@@ -4,6 +4,8 @@ mod calls;
 mod config;
 mod defaults;
 mod link;
+mod names;
+mod peers;
 mod server;
 mod session;
 

@@ -31,6 +31,7 @@ use tokio::{
 
 use super::{
     config::Config,
+    peers::Cluster,
     session::{self, Session},
 };
 use crate::{
@@ -47,6 +48,7 @@ const ACCEPT_RETRY: Duration = Duration::from_millis(100);
 /// What the connections share.
 pub struct Server {
     pub store: Arc<Store>,
+    pub cluster: Option<Arc<Cluster>>,
     /// Signalled once a client has closed the store.
     pub stopped: Notify,
 }
@@ -56,7 +58,9 @@ pub fn serve(config: &Config) -> Result<()> {
     let listener = listen(&config.socket)
         .context(|| format!("cannot listen on {}", config.socket.display()))?;
     store.start_chores()?;
-    let server = Arc::new(Server { store, stopped: Notify::new() });
+    let start = |peers| Cluster::start(peers, &config.store.dir, store.clone());
+    let cluster = config.peers.as_ref().map(start).transpose()?;
+    let server = Arc::new(Server { store, cluster, stopped: Notify::new() });
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .thread_name("blockd-client")

@@ -9,7 +9,8 @@ use super::{COMPUTED_PREFIX, DatasetRequest, Miss, Token};
 use crate::{
     shm::Extent,
     types::{
-        DatasetInfo, Error, Info, Kind, Level, Meta, Result, Stats, Tier, limits::MAX_NAME_BYTES,
+        Cluster, DatasetInfo, Error, Info, Kind, Level, Meta, Result, Stats, Tier,
+        limits::MAX_NAME_BYTES,
     },
 };
 
@@ -105,6 +106,10 @@ pub enum Request<'a> {
         token: Token,
     },
     Datasets(DatasetRequest),
+    Peers,
+    ForgetPeer {
+        address: &'a str,
+    },
 }
 
 impl Request<'_> {
@@ -112,7 +117,10 @@ impl Request<'_> {
     pub fn is_repeatable(&self) -> bool {
         use Request::*;
         matches!(self, Get { .. } | Check { .. } | Reserve { .. } | Info { .. } | List { .. })
-            || matches!(self, Stats | Joined { .. } | Look { .. } | Unclaim { .. } | Datasets(_))
+            || matches!(
+                self,
+                Stats | Peers | Joined { .. } | Look { .. } | Unclaim { .. } | Datasets(_)
+            )
     }
 }
 
@@ -201,6 +209,7 @@ pub enum Reply {
     Missing(Box<Miss>),
     /// With the `meta` of one that was opened.
     Datasets(Vec<DatasetInfo>, Option<String>),
+    Peers(Cluster),
 }
 
 /// One value of a snapshot.

@@ -3,6 +3,7 @@
 mod channel;
 mod datasets;
 mod messages;
+pub mod peers;
 mod socket_path;
 
 pub use channel::{Frame, Inbox, Outbox, SEND_BUFFER_BYTES};

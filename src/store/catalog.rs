@@ -39,6 +39,7 @@ pub struct Record {
     pub off_heap: Option<Stored<OffHeapAddress>>,
     pub disk: Option<Stored<disk::Address>>,
     pub role: Role,
+    pub moves: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -65,6 +66,8 @@ pub struct Status {
     pub off_heap_dir: Vec<u8>,
     /// Whether that is in memory, and so is expected to be gone after a reboot.
     pub off_heap_is_volatile: bool,
+    /// The latest version of a shared name whose entry has been dropped.
+    pub horizon: u64,
 }
 
 /// Changes that are applied together.

@@ -82,7 +82,7 @@ impl Plan {
         if is_named {
             return Ok(());
         }
-        if holds.is_empty() {
+        if !dataset.record.is_held() {
             self.drop_blocks(index, id, Part::Partition);
             if dataset.children.is_empty() {
                 self.datasets.insert(id, None);

@@ -141,6 +141,10 @@ impl Store {
             self.syncer.ring();
         }
         let new = new.as_deref();
+        if let Some(version) = dropped_version(old, new).filter(|&v| v > journal.status.horizon) {
+            journal.status.horizon = version;
+            batch.set_status(&journal.status);
+        }
         let record = new.and_then(|new| new.record(name));
         if record != old.and_then(|old| old.record(name)) {
             batch.set(name, record.as_ref());
@@ -171,15 +175,25 @@ impl Store {
         let mut index = self.index.write();
         let (next_expiry_ms, old_checkpoint_bytes) =
             (index.next_expiry_ms(), index.graph.checkpoint_bytes);
-        let replaced = changes.into_iter().filter_map(|(name, new)| match new {
-            Some(entry) => {
-                entry.copies().for_each(|copy| copy.settle());
-                index.insert(name, entry)
+        // An entry is counted in its dataset, which must be there before it and go after it.
+        let mut removed = Vec::new();
+        for (id, record) in datasets {
+            if record.is_some() { index.graph.set(id, record) } else { removed.push(id) }
+        }
+        let replaced = changes.into_iter().filter_map(|(name, new)| {
+            if new.as_ref().is_none_or(|new| new.moves.is_none()) && index.shared_names > 0 {
+                index.horizon =
+                    index.horizon.max(dropped_version(index.get(&name), None).unwrap_or(0));
             }
-            None => index.remove(&name),
+            let Some(entry) = new else { return index.remove(&name) };
+            entry.copies().for_each(|copy| copy.settle());
+            index.insert(name, entry)
         });
         let replaced = replaced.collect();
-        datasets.into_iter().for_each(|(id, record)| index.graph.set(id, record));
+        removed.into_iter().for_each(|id| index.graph.set(id, None));
+        if std::mem::take(&mut index.graph.has_lent_news) {
+            self.lent_changed.ring();
+        }
         let checkpoint_bytes = index.graph.checkpoint_bytes;
         if checkpoint_bytes != old_checkpoint_bytes {
             self.storage.ledger.resize_stored(Tier::Disk, old_checkpoint_bytes, checkpoint_bytes);
@@ -195,7 +209,7 @@ impl Store {
     }
 
     /// Makes every off-heap copy and every change so far survive a loss of power.
-    pub(super) fn sync(&self) -> Result<()> {
+    pub fn sync(&self) -> Result<()> {
         // A failed fsync may have dropped its pages, so a later one that succeeds proves nothing.
         let mut failure = self.sync_failure.lock();
         failure.clone().map_or(Ok(()), Err::<(), Error>)?;
@@ -216,6 +230,12 @@ impl Store {
         drop(journal);
         self.catalog.sync(ticket)
     }
+}
+
+/// The version of a shared name that a change leaves no trace of.
+fn dropped_version(old: Option<&Entry>, new: Option<&Entry>) -> Option<u64> {
+    let is_dropped = new.is_none_or(|new| new.moves.is_none());
+    old.filter(|old| old.moves.is_some() && is_dropped).map(|old| old.meta.version)
 }
 
 /// The copies that `entry` has and `other` has not.

@@ -79,7 +79,12 @@ impl Store {
                     |id: &Uuid| plan.datasets.contains_key(id) || index.graph.get(*id).is_some();
                 let hold = record.holds[0];
                 if is_known(&id) {
-                    self.add_hold(plan.record(index, id)?, hold)?;
+                    let known = plan.record(index, id)?;
+                    // This daemon was wiped, and had got some of it back from its peers.
+                    if hold.computes && known.guest.take().is_some() {
+                        known.shape = record.shape;
+                    }
+                    self.add_hold(known, hold)?;
                 } else if record.shape.parents.iter().all(is_known) {
                     self.check_holder(hold)?;
                     plan.datasets.insert(id, Some(record));
@@ -108,7 +113,7 @@ impl Store {
         self.commit_plan(|index| {
             let dataset = index.graph.find(id)?;
             // It is only remembered for its descendants' lineage.
-            if dataset.names.is_empty() && dataset.record.holds.is_empty() {
+            if dataset.names.is_empty() && !dataset.record.is_held() {
                 return Err(graph::unknown());
             }
             let mut plan = Plan::default();

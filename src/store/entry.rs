@@ -8,7 +8,7 @@ use uuid::Uuid;
 use super::{block::Block, catalog::Record, spill::room_to_spill, worth};
 use crate::{
     protocol::BlockId,
-    types::{Info, Kind, Meta, Tier, Tiers},
+    types::{Info, Meta, Tier, Tiers},
 };
 
 /// What an entry is to the lineage.
@@ -22,12 +22,16 @@ pub enum Role {
     Computed { cost_ns: u64, is_droppable: bool },
     /// The entry outlives its copies, to tell whether computing it again gives the same.
     ShuffleOutput { digest: u64 },
+    /// A shared name has been deleted. To anyone but the peers, there is no such entry.
+    Deleted,
 }
 
 #[derive(Clone)]
 pub struct Entry {
     pub meta: Meta,
     pub role: Role,
+    /// If the whole cluster shares the name, how often this version has changed its level.
+    pub moves: Option<u32>,
     pub created_ms: u64,
     pub expires_ms: Option<u64>,
     /// When the off-heap copy was committed, as an id.
@@ -50,7 +54,7 @@ impl Entry {
     /// With no copy yet.
     pub fn new(meta: Meta, role: Role) -> Self {
         let (created_ms, expires_ms, stamp, resident, disk, owed) = Default::default();
-        Self { meta, role, created_ms, expires_ms, stamp, resident, disk, owed }
+        Self { meta, role, moves: None, created_ms, expires_ms, stamp, resident, disk, owed }
     }
 
     /// Fastest first.
@@ -101,6 +105,7 @@ impl Entry {
             off_heap: self.resident.as_ref().and_then(|block| block.as_off_heap()),
             disk: self.disk.as_ref().and_then(|block| block.as_disk()),
             role: self.role,
+            moves: self.moves,
         };
         let is_partition =
             matches!(self.role, Role::Computed { .. }) && BlockId::parse(name).is_some();
@@ -108,21 +113,9 @@ impl Entry {
     }
 
     pub fn info(&self, name: String) -> Info {
-        let Meta { version, level, kind, size, rows, .. } = self.meta;
         let mut stored = Tiers::default();
         self.copies().for_each(|copy| stored[copy.tier()] = copy.footprint());
-        Info {
-            name,
-            kind,
-            level,
-            version,
-            size,
-            rows: (kind == Kind::Table).then_some(rows),
-            stored,
-            lost: self.copies().next().is_none(),
-            created_ms: self.created_ms,
-            expires_ms: self.expires_ms,
-            partitions: None,
-        }
+        let lost = self.copies().next().is_none();
+        Info { stored, lost, ..Info::of(name, &self.meta, self.created_ms, self.expires_ms) }
     }
 }

@@ -2,13 +2,13 @@
 
 use std::{
     collections::{HashMap, HashSet, VecDeque},
-    sync::atomic::{AtomicU64, Ordering},
+    sync::atomic::{AtomicBool, AtomicU64, Ordering},
 };
 
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::entry::Entry;
+use super::{entry::Entry, guests::Guest};
 use crate::{
     protocol::{BlockId, Hold, Part, Shape},
     types::{Blocks, DatasetInfo, Error, ErrorKind, Level, Result},
@@ -37,6 +37,8 @@ pub struct Record {
     pub compute_ns: u64,
     pub meta: Option<String>,
     pub holds: Vec<Hold>,
+    /// Its lineage is on another daemon.
+    pub guest: Option<Guest>,
 }
 
 impl Record {
@@ -52,7 +54,13 @@ impl Record {
             compute_ns: 0,
             meta: None,
             holds: Vec::new(),
+            guest: None,
         }
+    }
+
+    /// Whether a handle needs it, here or at its origin.
+    pub fn is_held(&self) -> bool {
+        !self.holds.is_empty() || self.guest.as_ref().is_some_and(|guest| guest.is_needed)
     }
 
     /// Changes whenever what is being computed must no longer be stored.
@@ -80,6 +88,8 @@ pub struct Dataset {
     pub children: HashSet<Uuid>,
     /// How often one of its partitions has been asked for.
     pub lookups: AtomicU64,
+    /// Whether a peer has been told of it.
+    pub is_lent: AtomicBool,
     /// For partitions and for shuffle outputs. `count` is of the entries, lost ones included.
     entries: [Blocks; 2],
 }
@@ -121,6 +131,7 @@ impl Dataset {
             checkpoint: shape.checkpoint.clone(),
             compute_ns: *compute_ns,
             redone: *redone,
+            under_replicated: 0,
         }
     }
 }
@@ -139,6 +150,8 @@ pub struct Graph {
     by_holder: HashMap<u64, HashSet<Uuid>>,
     /// Datasets that have lost a hold, a name or a child, and may have something to free.
     pub loosened: Vec<Uuid>,
+    /// Whether a dataset that a peer knows of has changed in a way that it must hear of.
+    pub has_lent_news: bool,
     pub bytes: u64,
     pub checkpoint_bytes: u64,
 }
@@ -171,7 +184,17 @@ impl Graph {
     /// Adds, changes or removes a dataset.
     pub fn set(&mut self, id: Uuid, record: Option<Record>) {
         let dataset = self.datasets.remove(&id);
+        if record.as_ref().is_some_and(|new| new.guest.is_some() && !new.is_held()) {
+            self.loosened.push(id);
+        }
         if let Some(old) = &dataset {
+            let is_news = |new: &Record| {
+                new.revision() != old.record.revision()
+                    || new.level != old.record.level
+                    || !new.is_held()
+            };
+            self.has_lent_news |=
+                old.is_lent.load(Ordering::Relaxed) && record.as_ref().is_none_or(is_news);
             self.link(id, &old.record, false);
             let shrinks = |new: &Record| {
                 new.holds.len() < old.record.holds.len() || new.shape != old.record.shape
@@ -191,8 +214,8 @@ impl Graph {
         let dataset = match dataset {
             Some(old) => Dataset { record, ..*old },
             None => {
-                let (names, children, lookups, entries) = Default::default();
-                Dataset { record, names, children, lookups, entries }
+                let (names, children, lookups, is_lent, entries) = Default::default();
+                Dataset { record, names, children, lookups, is_lent, entries }
             }
         };
         self.datasets.insert(id, Box::new(dataset));
@@ -230,6 +253,7 @@ impl Graph {
         if let Some(id) = entry.dataset()
             && let Some(dataset) = self.datasets.get_mut(&id)
         {
+            self.has_lent_news |= *dataset.is_lent.get_mut();
             dataset.names.retain(|other| **other != *name);
             if add { dataset.names.push(name.into()) } else { self.loosened.push(id) }
         } else if let Some(BlockId { dataset, part, .. }) = BlockId::parse(name)

@@ -112,6 +112,9 @@ pub struct Index {
     pub totals: Tiers<Totals>,
     /// How many entries are values or datasets, and not computed blocks.
     pub names: u64,
+    /// The latest version of a shared name whose entry has been dropped.
+    pub horizon: u64,
+    pub shared_names: u64,
     entry_bytes: u64,
 }
 
@@ -229,7 +232,11 @@ impl Index {
             };
         };
         tally(&mut self.entry_bytes, index_bytes(name, &node.entry));
-        tally(&mut self.names, (!name.starts_with(COMPUTED_PREFIX)).into());
+        tally(
+            &mut self.names,
+            (!name.starts_with(COMPUTED_PREFIX) && node.entry.role != Role::Deleted).into(),
+        );
+        tally(&mut self.shared_names, node.entry.moves.is_some().into());
         if node.entry.role != Role::Value {
             self.graph.count(name, &node.entry, add);
         }

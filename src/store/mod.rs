@@ -14,16 +14,19 @@ mod directory;
 mod draft;
 mod entry;
 mod graph;
+mod guests;
 mod holders;
 mod index;
 mod ledger;
 mod read;
 mod recover;
+mod replicas;
 mod rocks;
 mod room;
 mod spill;
 mod storage;
 mod tiers;
+mod transfer;
 mod worth;
 mod write;
 
@@ -31,19 +34,20 @@ use std::{
     path::PathBuf,
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicU64, Ordering},
+        atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     },
     time::{Duration, SystemTime},
 };
 
+pub use alarm::Alarm;
 pub use draft::Draft;
 use parking_lot::{Condvar, Mutex, RwLock};
-pub use read::Held;
+pub use read::{Held, lost, not_found};
+pub use replicas::{Authority, Copy};
 pub use tiers::pins::Grant;
 pub use write::{Content, Staged};
 
 use self::{
-    alarm::Alarm,
     catalog::Catalog,
     commit::Journal,
     directory::Directory,
@@ -75,6 +79,12 @@ pub struct Store {
     /// Signalled, under `claims`, after each change to it or to the index.
     changed: Condvar,
     syncer: Alarm,
+    /// Rung for the peers' sake: when a copy is found damaged, and when a dataset that they know
+    /// of changes.
+    pub damage_found: Alarm,
+    pub lent_changed: Alarm,
+    /// How many copies a value can have.
+    daemons: AtomicUsize,
     closed: AtomicBool,
     catalog: Arc<Catalog>,
     storage: Arc<Storage>,
@@ -88,7 +98,7 @@ pub struct Store {
     holders_dir: PathBuf,
     /// Where the automatic checkpoints are. Several stores may share its parent.
     pub checkpoints_dir: PathBuf,
-    _directory: Directory,
+    directory: Directory,
 }
 
 impl Store {
@@ -109,6 +119,9 @@ impl Store {
             index: RwLock::default(),
             changed: Condvar::new(),
             syncer: Alarm::default(),
+            damage_found: Alarm::default(),
+            lent_changed: Alarm::default(),
+            daemons: AtomicUsize::new(1),
             closed: AtomicBool::new(false),
             catalog,
             storage: Arc::new(storage),
@@ -121,8 +134,17 @@ impl Store {
             computations: AtomicU64::new(0),
             holders_dir: settings.dir.join("holders"),
             checkpoints_dir: settings.checkpoint_dir.join(format!("automatic-{}", directory.id)),
-            _directory: directory,
+            directory,
         }
+    }
+
+    /// Tells this directory from any other, and from itself once it is wiped.
+    pub fn id(&self) -> uuid::Uuid {
+        self.directory.id
+    }
+
+    pub fn set_daemons(&self, count: usize) {
+        self.daemons.store(count, Ordering::Relaxed);
     }
 
     /// Refuses further changes and flushes. If that fails, the store stays open.

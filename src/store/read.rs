@@ -8,13 +8,17 @@ use std::{
 use uuid::Uuid;
 
 use super::{
-    Grant, Store, block::Block, chores::log_failure, entry::Entry, index::Index,
+    Grant, Store,
+    block::Block,
+    chores::log_failure,
+    entry::{Entry, Role},
+    index::Index,
     tiers::off_heap::FILE_STEP_BYTES,
 };
 use crate::{
     protocol::{Found, Part, Place, Shown},
     shm::page_bytes,
-    types::{Error, ErrorKind, Info, Meta, Result, Stats, Tier, TierStats, Tiers},
+    types::{Error, ErrorKind, Info, Level, Meta, Result, Stats, Tier, TierStats, Tiers},
 };
 
 /// As many as stay in the cache until they are sent.
@@ -29,7 +33,34 @@ pub struct Held {
 
 enum Content {
     Block(Arc<Block>),
+    /// A peer's copy, which no name here has.
+    Visitor(Arc<Block>),
     Dataset(Uuid),
+}
+
+impl Held {
+    pub(super) fn of_block(meta: Meta, block: Arc<Block>) -> Self {
+        Self { meta, content: Content::Block(block) }
+    }
+
+    pub(super) fn visitor(meta: Meta, block: Arc<Block>) -> Self {
+        Self { meta, content: Content::Visitor(block) }
+    }
+
+    pub fn of_dataset(meta: Meta, id: Uuid) -> Self {
+        Self { meta, content: Content::Dataset(id) }
+    }
+}
+
+pub fn not_found(name: &str) -> Error {
+    Error::new(ErrorKind::NotFound, format!("nothing is stored as {name:?}"))
+}
+
+pub fn lost(name: &str, level: Level) -> Error {
+    let message = format!(
+        "{name:?} at {level} was lost, in a restart or to damage. Put it again, or delete it."
+    );
+    Error::new(ErrorKind::Lost, message)
 }
 
 impl Store {
@@ -88,7 +119,9 @@ impl Store {
         payload: &mut Vec<u8>,
     ) -> Result<(Found, Grant)> {
         let (meta, block) = match &*held {
-            Held { meta, content: Content::Block(block) } => (meta, block),
+            Held { meta, content: Content::Block(block) | Content::Visitor(block) } => {
+                (meta, block)
+            }
             &Held { meta, content: Content::Dataset(id) } => {
                 let place = Place::Dataset(id);
                 let found = Found { meta, packed: true, len: 0, promote: false, place };
@@ -107,7 +140,9 @@ impl Store {
         };
         let home = meta.level.home();
         let at_home = if meta.level.packs() { block.len } else { meta.size };
-        let promote = block.tier() != home && at_home <= self.storage.ledger.account(home).capacity;
+        let promote = matches!(held.content, Content::Block(_))
+            && block.tier() != home
+            && at_home <= self.storage.ledger.account(home).capacity;
         Ok((Found { meta: *meta, packed: block.packed, len: block.len, promote, place }, grant))
     }
 
@@ -141,6 +176,7 @@ impl Store {
             });
             Ok(change.into_iter().collect())
         });
+        self.damage_found.ring();
         if let Err(error) = dropped {
             tracing::error!("cannot drop the damaged copy of {shown}: {error}");
         }
@@ -148,12 +184,12 @@ impl Store {
     }
 
     pub(super) fn is_live(&self, entry: &Entry) -> bool {
-        entry.expires_ms.is_none_or(|expires_ms| self.now_ms() < expires_ms)
+        entry.role != Role::Deleted
+            && entry.expires_ms.is_none_or(|expires_ms| self.now_ms() < expires_ms)
     }
 
     fn live<'a>(&self, name: &str, entry: Option<&'a Entry>) -> Result<&'a Entry> {
-        let missing = || Error::new(ErrorKind::NotFound, format!("nothing is stored as {name:?}"));
-        entry.filter(|entry| self.is_live(entry)).ok_or_else(missing)
+        entry.filter(|entry| self.is_live(entry)).ok_or_else(|| not_found(name))
     }
 
     pub(super) fn readable<'a>(&self, name: &str, entry: Option<&'a Entry>) -> Result<&'a Entry> {
@@ -161,11 +197,7 @@ impl Store {
         if entry.copies().next().is_some() || entry.dataset().is_some() {
             return Ok(entry);
         }
-        let level = entry.meta.level;
-        let message = format!(
-            "{name:?} at {level} was lost, in a restart or to damage. Put it again, or delete it."
-        );
-        Err(Error::new(ErrorKind::Lost, message))
+        Err(lost(name, entry.meta.level))
     }
 
     pub fn info(&self, name: &str) -> Result<Info> {

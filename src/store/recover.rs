@@ -70,6 +70,7 @@ impl Store {
         let status = Status {
             epoch: before.epoch + 1,
             synced_stamp: before.synced_stamp,
+            horizon: before.horizon,
             page_cache: page_cache_identity([dir, off_heap.dir()])?,
             off_heap_is_volatile: rustix::fs::statfs(off_heap.dir())?.f_type == libc::TMPFS_MAGIC,
             off_heap_dir: settings
@@ -104,6 +105,7 @@ impl Store {
         let mut journal = store.journal.lock();
         store.catalog.for_each_dataset(|id, record| drop(store.apply([], [(id, Some(record))])))?;
         store.index.write().graph.link_all();
+        store.index.write().horizon = before.horizon;
         store.catalog.for_each_record(|name, record| {
             let is_synced = record.stamp <= before.synced_stamp;
             // Its replacement or deletion was not synced either, so an unsynced copy that outlived
@@ -170,8 +172,8 @@ impl Store {
             block.place_on_disk(address, footprint);
             Some(Arc::new(block))
         });
-        let &Record { meta, created_ms, expires_ms, stamp, role, .. } = record;
-        Entry { meta, role, created_ms, expires_ms, stamp, resident, disk, owed: None }
+        let &Record { meta, created_ms, expires_ms, stamp, role, moves, .. } = record;
+        Entry { meta, role, moves, created_ms, expires_ms, stamp, resident, disk, owed: None }
     }
 }
 

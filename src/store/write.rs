@@ -22,7 +22,9 @@ use super::{
     },
 };
 use crate::{
-    protocol::{BlockId, Computed, Item, Mode, Part, Shown, check_name, check_user_name},
+    protocol::{
+        BlockId, COMPUTED_PREFIX, Computed, Item, Mode, Part, Shown, check_name, check_user_name,
+    },
     types::{
         Context, Error, ErrorKind, Level, Meta, Result, Tier,
         limits::{INDEX_ALLOWANCE_BYTES, MAX_INLINE_BYTES},
@@ -40,15 +42,30 @@ pub enum Content<'a> {
 
 /// A value that is whole and in its tier, and that no reader can see yet.
 pub struct Staged {
-    name: Box<str>,
-    mode: Mode,
-    entry: Entry,
+    pub(super) name: Box<str>,
+    pub(super) mode: Mode,
+    pub(super) entry: Entry,
 }
 
 impl Store {
     pub(super) fn check_put(&self, name: &str, level: Level) -> Result<()> {
         check_name(name)?;
-        self.check_level(Shown(name), level)
+        self.check_level(Shown(name), level)?;
+        let (copies, daemons) =
+            (usize::from(level.replication()), self.daemons.load(Ordering::Relaxed));
+        // What can be computed again carries on with fewer copies.
+        if copies > daemons && !name.starts_with(COMPUTED_PREFIX) {
+            let peers =
+                if daemons == 1 { "no peer".into() } else { format!("only {} more", daemons - 1) };
+            return Err(Error::new(
+                ErrorKind::NotEnoughReplicas,
+                format!(
+                    "cannot store {name:?} at {level}: that takes {copies} daemons, and this one has \
+                     {peers}. Use a level with fewer copies, or add a --peer."
+                ),
+            ));
+        }
+        Ok(())
     }
 
     pub(super) fn check_level(&self, what: impl Display, level: Level) -> Result<()> {
@@ -56,16 +73,6 @@ impl Store {
             return Err(Error::invalid(format!(
                 "cannot store {what} at NONE, which has no tier. Choose another level."
             )));
-        }
-        if level.replication() > 1 {
-            return Err(Error::new(
-                ErrorKind::NotEnoughReplicas,
-                format!(
-                    "cannot store {what} at {level}: that takes {} daemons, and this one has no \
-                     peer. Use a level with one copy.",
-                    level.replication()
-                ),
-            ));
         }
         Ok(())
     }
@@ -255,7 +262,7 @@ impl Store {
         Entry { meta: Meta { version, ..entry.meta }, created_ms, expires_ms, ..entry }
     }
 
-    fn room_for_names(&self, staged: &[Staged]) -> Result<Option<Block>> {
+    pub(super) fn room_for_names(&self, staged: &[Staged]) -> Result<Option<Block>> {
         let index = self.index.read();
         let bytes = |Staged { name, mode, entry }: &Staged| match mode {
             Mode::Promote { .. } => {

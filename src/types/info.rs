@@ -122,6 +122,29 @@ pub struct Info {
     pub expires_ms: Option<u64>,
     /// How many partitions it has, if it is a dataset.
     pub partitions: Option<u32>,
+    /// In a cluster, the addresses of the daemons that hold it, or some of its partitions.
+    pub copies: Vec<String>,
+}
+
+impl Info {
+    /// Of a value that is not lost, and takes no room here.
+    pub(crate) fn of(name: String, meta: &Meta, created_ms: u64, expires_ms: Option<u64>) -> Self {
+        let &Meta { version, level, kind, size, rows, .. } = meta;
+        Self {
+            name,
+            kind,
+            level,
+            version,
+            size,
+            rows: (kind == Kind::Table).then_some(rows),
+            stored: Tiers::default(),
+            lost: false,
+            created_ms,
+            expires_ms,
+            partitions: None,
+            copies: Vec::new(),
+        }
+    }
 }
 
 /// Where the bytes of one tier are. `used` is `stored + reserved + pinned + index`.

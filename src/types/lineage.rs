@@ -30,6 +30,8 @@ pub struct DatasetInfo {
     pub compute_ns: u64,
     /// How often a shuffle above it came out different, so that it had to be made again.
     pub redone: u64,
+    /// How many of its partitions have fewer copies than its level asks for.
+    pub under_replicated: u32,
 }
 
 /// How much of a set of blocks is stored.

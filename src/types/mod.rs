@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares: levels, limits, errors and figures.
 
+pub mod certificates;
 mod error;
 mod info;
 mod interrupt;
@@ -8,6 +9,7 @@ pub mod limits;
 mod lineage;
 pub mod parallel;
 pub mod paths;
+mod peers;
 mod per_process;
 pub mod progress;
 pub mod text;
@@ -19,4 +21,5 @@ pub use interrupt::set_interrupt_check;
 pub(crate) use interrupt::{INTERRUPT_INTERVAL, check_interrupt};
 pub use level::{Level, Tier};
 pub use lineage::{Blocks, CheckpointInfo, DatasetInfo};
+pub use peers::{Cluster, Health, Peer};
 pub(crate) use per_process::PerProcess;

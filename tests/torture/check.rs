@@ -57,13 +57,17 @@ impl History {
 
     /// When a call can no longer take effect. A daemon may still have the request of a dead client.
     fn settled(&self, call: &Call) -> Time {
+        // What one daemon took can reach the others for as long as they are catching up.
+        let over = |outage: &Outage| {
+            if outage.fault == Fault::Peer { outage.recovered } else { outage.struck }
+        };
         match call.outcomes.first() {
             None => {
                 let next = self.daemon_outages().find(|outage| outage.struck >= call.end);
-                next.map_or(NEVER, |outage| outage.struck)
+                next.map_or(NEVER, over)
             }
             Some(Outcome::Failed(ErrorKind::Unavailable, _)) => {
-                self.during(call.start, call.end).map(|o| o.struck).fold(call.end, Time::max)
+                self.during(call.start, call.end).map(over).fold(call.end, Time::max)
             }
             Some(_) => call.end,
         }
@@ -94,6 +98,7 @@ impl History {
             (ErrorKind::StoreFull, Op::Put { level, .. } | Op::Persist(_, level)) => {
                 !level.use_disk()
             }
+            (ErrorKind::NotEnoughReplicas, _) => self.had(Fault::Peer, call.start, call.end),
             (ErrorKind::Corrupt, _) => self.had(Fault::Damage, 0, call.end),
             (ErrorKind::Unavailable, _) => self.during(call.start, call.end).next().is_some(),
             _ => false,
@@ -114,6 +119,7 @@ impl History {
         let (is_off_heap, is_in_memory) = (level.use_off_heap(), level.use_memory());
         match outage.fault {
             Fault::Damage => false,
+            Fault::Peer => true,
             _ if is_in_memory && !level.use_disk() => false,
             Fault::Kill if is_in_memory => self.was_flushed(since, outage.start),
             Fault::PowerCut if is_in_memory || is_off_heap => self.was_flushed(since, outage.start),

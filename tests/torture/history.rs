@@ -88,6 +88,8 @@ pub enum Fault {
     PowerCut,
     /// Bits are flipped in the stored values, after a clean stop.
     Damage,
+    /// One daemon of several comes to harm, and the copies are restored before it is over.
+    Peer,
 }
 
 impl Fault {

@@ -10,6 +10,7 @@ mod support;
 mod check;
 mod history;
 mod machine;
+mod network;
 mod run;
 mod values;
 mod worker;
@@ -49,5 +50,17 @@ fn flipped_bits_give_no_wrong_byte() {
     let worker = Role::new(worker::main);
     run::repeat(&[Fault::Damage], 15, |seed| {
         Run::new(Machine::start(None, BUDGETS), &worker, seed).torture(&[Fault::Damage])
+    });
+}
+
+#[test]
+fn peers_that_are_killed_paused_cut_off_or_rolled_back_give_no_stale_read() {
+    let worker = Role::new(worker::main);
+    if network::Network::start().is_none() {
+        return eprintln!("skipped: making network namespaces needs root");
+    }
+    run::repeat(&[Fault::Peer], 1, |seed| {
+        let run = Run::new(network::Network::start().unwrap(), &worker, seed);
+        run.torture_with(vec![Fault::Peer; 10])
     });
 }

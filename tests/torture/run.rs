@@ -38,6 +38,10 @@ pub trait Site {
         Level::SINGLE_COPY.to_vec()
     }
 
+    fn has_datasets(&self) -> bool {
+        true
+    }
+
     /// Ends a daemon in the way that the fault says.
     fn strike(&mut self, fault: Fault, random: &mut Rng);
 
@@ -94,13 +98,20 @@ impl<'a, S: Site> Run<'a, S> {
     }
 
     pub fn torture(mut self, faults: &[Fault]) -> History {
+        let plan = (0..FAULTS_IN_A_RUN).map(|_| *self.random.choice(faults).unwrap()).collect();
+        self.torture_with(plan)
+    }
+
+    pub fn torture_with(mut self, mut plan: Vec<Fault>) -> History {
         // The last daemon is left to clean up after killed clients, with no restart to help it.
-        let mut plan: Vec<_> =
-            (0..FAULTS_IN_A_RUN).map(|_| *self.random.choice(faults).unwrap()).collect();
         plan.extend([Fault::ClientKill; 3]);
         for fault in plan {
             while self.clients.len() < CLIENTS {
-                let work = Work::Random { seed: self.random.u64(..), levels: self.site.levels() };
+                let work = Work::Random {
+                    seed: self.random.u64(..),
+                    levels: self.site.levels(),
+                    has_datasets: self.site.has_datasets(),
+                };
                 self.spawn(work);
             }
             let goal = self.recorder.bytes() + self.random.u64(1..MAX_BYTES_BETWEEN_FAULTS);

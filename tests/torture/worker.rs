@@ -44,6 +44,7 @@ pub enum Work {
     Random {
         seed: u64,
         levels: Vec<Level>,
+        has_datasets: bool,
     },
     Script(Vec<Op>),
 }
@@ -63,11 +64,21 @@ pub fn main(job: &Path) {
     let mut worker = Worker::new(actor, store, &history);
     match work {
         Work::Script(ops) => ops.into_iter().for_each(|op| drop(worker.call(op))),
-        Work::Random { seed, levels } => {
+        Work::Random { seed, levels, has_datasets } => {
             let mut random = Rng::with_seed(seed);
             for serial in (u64::from(actor) << 20..).take_while(|_| parent_id() == parent) {
-                let outcomes = worker.call(choose(&mut random, serial, &levels));
-                if let Outcome::Failed(ErrorKind::Unavailable, _) = outcomes[0] {
+                let op = choose(&mut random, serial, &levels);
+                let is_dataset = matches!(
+                    op,
+                    Op::Compute(..) | Op::Put { way: Way::Dataset | Way::Checkpoint, .. }
+                );
+                if is_dataset && !has_datasets {
+                    continue;
+                }
+                let outcomes = worker.call(op);
+                if let Outcome::Failed(ErrorKind::Unavailable | ErrorKind::NotEnoughReplicas, _) =
+                    outcomes[0]
+                {
                     thread::sleep(RETRY_DELAY);
                 }
             }

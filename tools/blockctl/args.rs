@@ -94,6 +94,26 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show each daemon's health and lag, and how many blocks have too few copies
+    #[command(after_help = "Example:\n  blockctl peers --forget node3:7600")]
+    Peers {
+        /// Carry on without this daemon, which must be down
+        #[arg(long, value_name = "ADDRESS")]
+        forget: Option<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
+    /// Make a cluster's authority, and a --tls-dir for each daemon; needs no daemon
+    #[command(after_help = "Example:\n  blockctl keygen tls node1 node2")]
+    Keygen {
+        /// Where to put them. An authority that is there already is used again
+        #[arg(default_value = "blockd-tls")]
+        dir: PathBuf,
+        /// A name for each daemon's directory [default: one certificate for all, in DIR itself]
+        #[arg(value_name = "NODE")]
+        nodes: Vec<String>,
+    },
     /// Make every value but those at MEMORY_ONLY* survive a crash or a loss of power
     Flush,
     /// Flush, and stop the daemon

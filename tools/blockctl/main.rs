@@ -6,10 +6,12 @@ mod export;
 mod head;
 mod import;
 mod input;
+mod keygen;
 mod lineage;
 mod list;
 mod output;
 mod panics;
+mod peers;
 mod stats;
 mod text;
 mod values;
@@ -69,6 +71,8 @@ fn run(Args { socket, command }: Args) -> Result<()> {
         }
         Command::Lineage { name, format, json } => lineage::run(&connect()?, &name, format, json),
         Command::Stats { json } => stats::run(&connect()?, json),
+        Command::Peers { forget, json } => peers::run(&connect()?, forget.as_deref(), json),
+        Command::Keygen { dir, nodes } => keygen::run(&dir, &nodes),
         Command::Flush => progress::during("flushing", || connect()?.flush()),
         Command::Stop => stop(socket),
         Command::Checkpoint { name, path } => {

@@ -52,7 +52,12 @@ def serve(dir: Path | None = None, **flags: object) -> PrivateStore:
 
             dir = tempfile.mkdtemp(prefix="blockd-")
             cleanup.callback(shutil.rmtree, dir, ignore_errors=True)
-        arguments = [_flag(key, value) for key, value in flags.items() if value is not None]
+        arguments = [
+            _flag(key, each)
+            for key, value in flags.items()
+            for each in (value if isinstance(value, list | tuple) else [value])
+            if each is not None
+        ]
         return PrivateStore(_native.Daemon(_programs.daemon(), dir, arguments), cleanup.pop_all())
 
 

@@ -258,6 +258,10 @@ class Store:
         """Where every byte is, as `blockctl stats --json` gives it."""
         return _record(self._client.stats())
 
+    def peers(self) -> Record:
+        """How each daemon of the cluster stands, as `blockctl peers --json` gives it."""
+        return _record(self._client.peers())
+
     def flush(self) -> None:
         """Makes every value but those at MEMORY_ONLY* survive a crash or a loss of power."""
         self._client.flush()

@@ -206,6 +206,10 @@ impl Client {
         detached(py, || self.0.stats()).map(to_json)
     }
 
+    fn peers(&self, py: Python) -> PyResult<String> {
+        detached(py, || self.0.peers()).map(to_json)
+    }
+
     fn flush(&self, py: Python) -> PyResult<()> {
         detached(py, || self.0.flush())
     }

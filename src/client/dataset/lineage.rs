@@ -163,6 +163,9 @@ impl Step {
             (Level::NONE, 0) => format!("{count} partition{}", if *count == 1 { "" } else { "s" }),
             _ => format!("{level}, {stored} of {count} stored{}", by_tier(bytes)),
         });
+        if let short @ 1.. = self.info.under_replicated {
+            lines[1] += &format!(", {short} with too few copies");
+        }
         if let Some(checkpoint) = checkpoint {
             let size = show_size(checkpoint.bytes);
             lines.push(match checkpoint.automatic {

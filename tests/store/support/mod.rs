@@ -1,5 +1,7 @@
 //! Daemons, other processes, data and the kernel's figures.
 
+#[allow(dead_code, reason = "each test binary uses its own share")]
+mod cluster;
 mod daemon;
 mod data;
 pub mod kernel;
@@ -15,6 +17,8 @@ use std::{
 };
 
 use blockd::{Client, ErrorKind, Result};
+#[allow(unused_imports, reason = "each test binary uses its own share")]
+pub use cluster::{Cluster, keygen};
 pub use daemon::{BLOCKD, Daemon};
 pub use data::{noise, numbers, prose, then};
 pub use role::{Actor, Role, fork, in_own_process, pause};

@@ -1,0 +1,133 @@
+//! Datasets whose lineage is on another daemon, of which this one holds or reads partitions.
+
+use std::sync::atomic::Ordering;
+
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{
+    Store,
+    commit::Plan,
+    graph::{Dataset, Record},
+    index::Index,
+};
+use crate::{
+    protocol::{
+        Part, Shape,
+        peers::{Lent, Origin},
+    },
+    types::{Result, limits::check_partitions},
+};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Guest {
+    pub origin: Origin,
+    /// Until its origin lets go, that counts as a hold.
+    pub is_needed: bool,
+}
+
+impl Dataset {
+    /// From now on, its changes are told to the peers.
+    pub fn lend(&self, id: Uuid, me: &Origin, with_meta: bool) -> Box<Lent> {
+        self.is_lent.store(true, Ordering::Relaxed);
+        let Record { shape, level, redone, unpersisted, meta, guest, .. } = &self.record;
+        Box::new(Lent {
+            id,
+            origin: guest.as_ref().map_or(me, |guest| &guest.origin).clone(),
+            label: shape.label.clone(),
+            partitions: shape.partitions,
+            level: *level,
+            redone: *redone,
+            unpersisted: *unpersisted,
+            checkpoint: shape.checkpoint.clone().filter(|found| !found.automatic),
+            meta: meta.clone().filter(|_| with_meta),
+        })
+    }
+}
+
+impl Plan {
+    /// Adds the dataset or brings it up to date. Returns whether its partitions are those of `lent`.
+    pub fn admit_guest(&mut self, index: &Index, lent: &Lent, me: &Origin) -> Result<bool> {
+        let &Lent { id, partitions, level, redone, unpersisted, .. } = lent;
+        check_partitions(partitions as usize)?;
+        if index.graph.get(id).is_none() && !self.datasets.contains_key(&id) {
+            let (label, parents) = (lent.label.clone(), Vec::new());
+            let shape = Shape { label, partitions, parents, shuffle_outputs: 0, checkpoint: None };
+            // If this daemon is its origin, it has let go of it.
+            let guest = Some(Guest { origin: lent.origin.clone(), is_needed: lent.origin != *me });
+            self.datasets.insert(
+                id,
+                Some(Record { redone, unpersisted, guest, ..Record::new(shape, level) }),
+            );
+        }
+        let record = self.record(index, id)?;
+        let Some(guest) = &mut record.guest else { return Ok(record.redone == redone) };
+        let is_new_origin = guest.origin != lent.origin;
+        if (redone, unpersisted) < (record.redone, record.unpersisted) && !is_new_origin {
+            return Ok(false);
+        }
+        let is_outdated =
+            redone != record.redone || (unpersisted != record.unpersisted && !is_new_origin);
+        (guest.origin, record.level) = (lent.origin.clone(), level);
+        (record.redone, record.unpersisted) = (redone, unpersisted);
+        record.shape.checkpoint = lent
+            .checkpoint
+            .clone()
+            .map(|found| crate::CheckpointInfo { automatic: false, ..found });
+        record.meta = lent.meta.clone().or(record.meta.take());
+        if is_outdated {
+            self.drop_blocks(index, id, Part::Partition);
+        }
+        Ok(true)
+    }
+}
+
+impl Store {
+    /// Makes a peer's dataset one that a client here can open.
+    pub fn admit_guest(&self, lent: &Lent, me: &Origin) -> Result<()> {
+        let admit = |index: &Index| {
+            let mut plan = Plan::default();
+            plan.admit_guest(index, lent, me).map(|_| plan)
+        };
+        self.commit_plan(admit).map(drop)
+    }
+
+    /// The guests that stay for their origin's sake.
+    pub fn guests(&self) -> Vec<(Uuid, Origin)> {
+        let index = self.index.read();
+        let guests = index
+            .graph
+            .iter()
+            .filter_map(|(id, dataset)| Some((id, dataset.record.guest.as_ref()?)));
+        guests
+            .filter(|(_, guest)| guest.is_needed)
+            .map(|(id, guest)| (id, guest.origin.clone()))
+            .collect()
+    }
+
+    pub fn release_guest(&self, id: Uuid) -> Result<()> {
+        self.commit_plan(|index| {
+            let mut plan = Plan::default();
+            if let Ok(Record { guest: Some(guest), .. }) = plan.record(index, id) {
+                guest.is_needed = false;
+            }
+            Ok(plan)
+        })?;
+        self.collect()
+    }
+
+    /// A dataset whose origin this daemon is, if a handle or a name still needs it.
+    pub fn needed_dataset(&self, id: Uuid, me: &Origin) -> Option<Lent> {
+        let index = self.index.read();
+        let dataset = index.graph.get(id).filter(|dataset| dataset.record.guest.is_none())?;
+        let is_needed = !(dataset.names.is_empty() && dataset.record.holds.is_empty());
+        is_needed.then(|| *dataset.lend(id, me, false))
+    }
+
+    /// What a partition must have been redone to, if other daemons may have it.
+    pub fn abroad(&self, id: Uuid) -> Option<u64> {
+        let index = self.index.read();
+        let record = &index.graph.get(id)?.record;
+        (record.guest.is_some() || record.level.replication() > 1).then_some(record.redone)
+    }
+}
