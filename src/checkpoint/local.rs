@@ -3,22 +3,25 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
-    os::{fd::AsRawFd, unix::fs::FileExt},
+    os::{fd::AsRawFd, unix::fs::{FileExt, MetadataExt}},
     path::{self, Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
 
 use super::{
     directory::{self, Directory, Listing, Writing, taken},
-    manifest::MANIFEST_FILE,
+    manifest::{MANIFEST_FILE, PART_PREFIX},
 };
 use crate::{
     codec::ReadAt,
-    types::{Error, ErrorKind, Result},
+    types::{Error, ErrorKind, Result, paths::expand_home},
 };
 
 /// Gathers the small chunks of a wide table. Larger writes go straight through.
 const WRITE_BUFFER_BYTES: usize = 256 << 10;
+
+/// Marks a directory that has no manifest yet. Its writer keeps it locked.
+const UNFINISHED_FILE: &str = "unfinished";
 
 /// The disk is set to work after this much, so that little is left for the final sync.
 const WRITEBACK_BYTES: u64 = 1 << 20;
@@ -48,14 +51,16 @@ pub struct Local {
     path: PathBuf,
     /// Outermost first.
     made_directories: Vec<PathBuf>,
+    /// The lock on [`UNFINISHED_FILE`].
+    claim: Option<File>,
     /// The last file. It is synced after the next is written, by when that takes no waiting.
     unsynced: Mutex<Option<File>>,
 }
 
 impl Local {
     pub fn new(path: &Path) -> Result<Self> {
-        let path = path::absolute(path)?;
-        Ok(Self { path, made_directories: Vec::new(), unsynced: Mutex::default() })
+        let path = path::absolute(expand_home(path.to_owned()))?;
+        Ok(Self { path, made_directories: Vec::new(), claim: None, unsynced: Mutex::default() })
     }
 
     fn sync_earlier(&self, latest: Option<File>) -> Result<()> {
@@ -99,6 +104,7 @@ impl Directory for Local {
     }
 
     fn claim(&mut self, first_file: &str) -> Result<()> {
+        use io::ErrorKind::{AlreadyExists, NotADirectory, NotFound};
         let missing: Vec<_> = self.path.ancestors().take_while(|dir| !dir.exists()).collect();
         for directory in missing.into_iter().rev() {
             match fs::create_dir(directory) {
@@ -107,13 +113,25 @@ impl Directory for Local {
                 Err(error) => return Err(error.into()),
             }
         }
-        if !self.path.is_dir() || fs::read_dir(&self.path)?.next().is_some() {
+        let marker = self.path.join(UNFINISHED_FILE);
+        let is_empty = self.path.is_dir() && fs::read_dir(&self.path)?.next().is_none();
+        let claim = match File::options().write(true).create_new(is_empty).open(&marker) {
+            Err(error) if matches!(error.kind(), AlreadyExists | NotFound | NotADirectory) => return Err(taken()),
+            opened => opened?,
+        };
+        // What a killed writer has left is cleared, so that running its job again just works.
+        let is_ours = |name: &String| {
+            name == UNFINISHED_FILE || name.starts_with(PART_PREFIX) || *name == format!("{MANIFEST_FILE}.tmp")
+        };
+        let is_locked = claim.try_lock().is_ok() && claim.metadata()?.nlink() > 0;
+        let files = self.list()?;
+        if !is_locked || !files.keys().all(is_ours) {
             return Err(taken());
         }
-        match File::create_new(self.path.join(first_file)) {
-            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => Err(taken()),
-            made => Ok(made.map(drop)?),
-        }
+        self.claim = Some(claim);
+        let mut left = files.keys().filter(|name| *name != UNFINISHED_FILE);
+        left.try_for_each(|name| fs::remove_file(self.path.join(name)))?;
+        Ok(File::create(self.path.join(first_file)).map(drop)?)
     }
 
     fn write(&self, name: &str, write: Writing) -> Result<()> {
@@ -131,11 +149,14 @@ impl Directory for Local {
         self.sync_earlier(None)?;
         sync_directory(&self.path)?;
         self.made_directories.iter().filter_map(|dir| dir.parent()).try_for_each(sync_directory)?;
-        commit_file(&self.path.join(MANIFEST_FILE), manifest)
+        commit_file(&self.path.join(MANIFEST_FILE), manifest)?;
+        // Beside a manifest it means nothing, so it need not be gone for good.
+        Ok(fs::remove_file(self.path.join(UNFINISHED_FILE))?)
     }
 
     fn abandon(&self, files: &[String]) {
         files.iter().for_each(|file| drop(fs::remove_file(self.path.join(file))));
+        self.claim.as_ref().inspect(|_| drop(fs::remove_file(self.path.join(UNFINISHED_FILE))));
         self.made_directories.iter().rev().for_each(|dir| drop(fs::remove_dir(dir)));
     }
 }

@@ -105,6 +105,10 @@ impl Store {
             .collect()
     }
 
+    pub fn is_named(&self, id: Uuid) -> bool {
+        self.index.read().graph.get(id).is_some_and(|dataset| !dataset.names.is_empty())
+    }
+
     pub fn release_guest(&self, id: Uuid) -> Result<()> {
         self.commit_plan(|index| {
             let mut plan = Plan::default();

@@ -15,6 +15,9 @@ pub const PEER_NAME: &str = "peer.blockd.invalid";
 /// The cryptography behind every TLS connection.
 #[cfg(any(feature = "daemon", feature = "s3"))]
 #[allow(deprecated, reason = "the post-quantum provider adds minutes of C to each build")]
-pub(crate) fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+pub fn provider() -> rustls::crypto::CryptoProvider {
+    let mut provider = rustls::crypto::ring::default_provider();
+    // AES-128 is the quicker, and as strong as the keys.
+    provider.cipher_suites.sort_by_key(|suite| suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256);
+    provider
 }

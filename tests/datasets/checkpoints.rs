@@ -122,6 +122,23 @@ fn killed_loop_resumes_from_its_last_step_and_its_unfinished_checkpoint_goes() {
 }
 
 #[test]
+fn path_that_a_killed_writer_left_can_be_used_again_and_one_in_use_cannot() {
+    let at = |socket: &std::path::Path| CheckpointOptions { path: Some(socket.with_file_name("step")), ..Default::default() };
+    let writer = Role::new(|socket| {
+        let store = Client::connect_to(socket).unwrap();
+        store.set_threads(1.try_into().unwrap());
+        let stuck = store.source(9, |number| Ok(((number == 5).then(pause), batch_of(0..1)).1));
+        stuck.unwrap().checkpoint(at(socket)).unwrap();
+    });
+    let store = Daemon::start("");
+    let (writing, dataset) = (writer.spawn(store.socket()).paused(), Counter::default().source(&store, 2, 5));
+    assert_fails(dataset.checkpoint(at(store.socket())), Invalid, "already exists");
+    drop(writing);
+    assert_is(&dataset.checkpoint(at(store.socket())).unwrap(), 0..10);
+    assert_eq!(files(&store.dir().join("step")).len(), 3);
+}
+
+#[test]
 fn ten_thousand_iterations_with_checkpoints_level_off() {
     let (store, runs) = (Daemon::start(""), Counter::default());
     let mut state = runs.source(&store, 2, 100);

@@ -142,7 +142,7 @@ fn survivor_of_two_answers_if_its_peer_is_dead_and_not_if_it_may_be_cut_off() {
     assert_fails(
         cluster[1].put("b", "text", level("MEMORY_ONLY_2")),
         NotEnoughReplicas,
-        "only 1 member",
+        "down to 1 of its daemons",
     );
     assert!(cluster[1].delete("a").unwrap());
 }

@@ -93,8 +93,7 @@ impl Poll {
             true => Error::new(
                 kind,
                 format!(
-                    "{what}: the cluster has only {} member(s) that are not forgotten",
-                    self.members()
+                    "{what}: the cluster is down to {} of its daemons", self.members()
                 ),
             ),
             false => Error::new(

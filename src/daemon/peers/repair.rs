@@ -227,7 +227,8 @@ impl Cluster {
         let mut still = HashMap::new();
         let mut orphan =
             |id| match orphans.get(&id).copied().unwrap_or_else(|| Instant::now() + ORPHANS_KEPT) {
-                due if due <= Instant::now() => self.store.release_guest(id),
+                // A name keeps it from here on.
+            due if due <= Instant::now() || self.store.is_named(id) => self.store.release_guest(id),
                 due => Ok(_ = still.insert(id, due)),
             };
         let mut by_member = HashMap::<_, Vec<_>>::new();

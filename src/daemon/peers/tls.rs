@@ -18,7 +18,7 @@ use rustls::{
 
 use crate::types::{
     Context, Error, Result,
-    certificates::{AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, PEER_NAME},
+    certificates::{AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, PEER_NAME, provider},
 };
 
 /// rustls reads and writes a few KiB at a time, unless it is given buffers.
@@ -49,12 +49,7 @@ impl Tls {
             let key = read::<PrivateKeyDer>(dir, KEY_FILE)?;
             let mut roots = RootCertStore::empty();
             roots.add(read(dir, AUTHORITY_FILE)?)?;
-            let (roots, mut provider) = (Arc::new(roots), crate::types::certificates::provider());
-            // AES-128 is the quicker, and as strong as the keys.
-            provider.cipher_suites.sort_by_key(|suite| {
-                suite.suite() != rustls::CipherSuite::TLS13_AES_128_GCM_SHA256
-            });
-            let provider = Arc::new(provider);
+            let (roots, provider) = (Arc::new(roots), Arc::new(provider()));
             let verifier =
                 WebPkiClientVerifier::builder_with_provider(roots.clone(), provider.clone());
             let mut server = ServerConfig::builder_with_provider(provider.clone())

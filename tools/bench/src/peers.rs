@@ -20,9 +20,27 @@ pub struct Redis {
 
 impl Redis {
     pub fn start() -> Result<Self> {
+        Self::start_with(&[])
+    }
+
+    /// The replica follows over loopback, with no TLS.
+    pub fn start_with_replica() -> Result<(Self, Self)> {
+        let port = free_port()?.to_string();
+        let primary = Self::start_with(&[
+            ["--bind", "127.0.0.1"],
+            ["--port", &port],
+            ["--repl-diskless-sync-delay", "0"],
+            // By default it drops a replica that is 256 MiB behind.
+            ["--client-output-buffer-limit", "replica 0 0 0"],
+        ].concat())?;
+        Ok((primary, Self::start_with(&["--replicaof", "127.0.0.1", &port])?))
+    }
+
+    fn start_with(options: &[&str]) -> Result<Self> {
         let dir = tempfile::tempdir()?;
         let process = Command::new("redis-server")
             .args(["--port", "0", "--save", "", "--appendonly", "no", "--unixsocket", "redis.sock"])
+            .args(options)
             .current_dir(&dir)
             .stdout(Stdio::null())
             .spawn()
@@ -48,6 +66,10 @@ impl Drop for Redis {
         let _ = self.process.kill();
         let _ = self.process.wait();
     }
+}
+
+pub fn free_port() -> Result<u16> {
+    Ok(std::net::TcpListener::bind("127.0.0.1:0")?.local_addr()?.port())
 }
 
 /// The seconds for one byte to cross a Unix socket and come back, while both ends poll.

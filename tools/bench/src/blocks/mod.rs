@@ -3,6 +3,7 @@
 mod calls;
 mod footprint;
 mod large;
+mod replicas;
 
 use clap::ValueEnum;
 pub use large::sum_in_this_process;
@@ -23,6 +24,8 @@ pub enum Suite {
     Disk,
     /// Start-up, memory, a million blocks and a spill
     Footprint,
+    /// MEMORY_ONLY_2, with a peer on loopback
+    Replicas,
 }
 
 /// With no suites, runs them all.
@@ -36,5 +39,6 @@ pub fn run(suites: &[Suite]) -> Result<()> {
         Suite::Table => large::table(),
         Suite::Disk => large::disk(),
         Suite::Footprint => footprint::run(),
+        Suite::Replicas => replicas::run(),
     })
 }
