@@ -3,7 +3,10 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
-    os::{fd::AsRawFd, unix::fs::{FileExt, MetadataExt}},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{FileExt, MetadataExt},
+    },
     path::{self, Path, PathBuf},
     sync::{Arc, Mutex, PoisonError},
 };
@@ -116,12 +119,16 @@ impl Directory for Local {
         let marker = self.path.join(UNFINISHED_FILE);
         let is_empty = self.path.is_dir() && fs::read_dir(&self.path)?.next().is_none();
         let claim = match File::options().write(true).create_new(is_empty).open(&marker) {
-            Err(error) if matches!(error.kind(), AlreadyExists | NotFound | NotADirectory) => return Err(taken()),
+            Err(error) if matches!(error.kind(), AlreadyExists | NotFound | NotADirectory) => {
+                return Err(taken());
+            }
             opened => opened?,
         };
         // What a killed writer has left is cleared, so that running its job again just works.
         let is_ours = |name: &String| {
-            name == UNFINISHED_FILE || name.starts_with(PART_PREFIX) || *name == format!("{MANIFEST_FILE}.tmp")
+            name == UNFINISHED_FILE
+                || name.starts_with(PART_PREFIX)
+                || *name == format!("{MANIFEST_FILE}.tmp")
         };
         let is_locked = claim.try_lock().is_ok() && claim.metadata()?.nlink() > 0;
         let files = self.list()?;

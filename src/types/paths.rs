@@ -31,3 +31,11 @@ pub fn socket_from_env() -> Option<PathBuf> {
 pub fn default_socket() -> Result<PathBuf> {
     socket_from_env().map_or_else(|| Ok(default_dir()?.join(SOCKET_FILE)), Ok)
 }
+
+/// No shell expands the `~` in a config file, in `--dir=~/data` or in a program's string.
+pub(crate) fn expand_home(path: PathBuf) -> PathBuf {
+    match (path.strip_prefix("~"), env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => path,
+    }
+}

@@ -123,7 +123,10 @@ fn killed_loop_resumes_from_its_last_step_and_its_unfinished_checkpoint_goes() {
 
 #[test]
 fn path_that_a_killed_writer_left_can_be_used_again_and_one_in_use_cannot() {
-    let at = |socket: &std::path::Path| CheckpointOptions { path: Some(socket.with_file_name("step")), ..Default::default() };
+    let at = |socket: &std::path::Path| CheckpointOptions {
+        path: Some(socket.with_file_name("step")),
+        ..Default::default()
+    };
     let writer = Role::new(|socket| {
         let store = Client::connect_to(socket).unwrap();
         store.set_threads(1.try_into().unwrap());
@@ -131,7 +134,8 @@ fn path_that_a_killed_writer_left_can_be_used_again_and_one_in_use_cannot() {
         stuck.unwrap().checkpoint(at(socket)).unwrap();
     });
     let store = Daemon::start("");
-    let (writing, dataset) = (writer.spawn(store.socket()).paused(), Counter::default().source(&store, 2, 5));
+    let (writing, dataset) =
+        (writer.spawn(store.socket()).paused(), Counter::default().source(&store, 2, 5));
     assert_fails(dataset.checkpoint(at(store.socket())), Invalid, "already exists");
     drop(writing);
     assert_is(&dataset.checkpoint(at(store.socket())).unwrap(), 0..10);

@@ -18,7 +18,11 @@ use crate::{level, support::*};
 fn greet(cluster: &Cluster, own: Option<&Path>) -> Vec<u8> {
     let mut roots = rustls::RootCertStore::empty();
     roots.add(CertificateDer::from_pem_file(cluster.tls_dir(0).join("ca.pem")).unwrap()).unwrap();
-    let builder = rustls::ClientConfig::builder_with_provider(blockd::types::certificates::provider().into()).with_safe_default_protocol_versions().unwrap().with_root_certificates(roots);
+    let builder =
+        rustls::ClientConfig::builder_with_provider(blockd::types::certificates::provider().into())
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_root_certificates(roots);
     let config = match own {
         Some(dir) => {
             let chain = vec![CertificateDer::from_pem_file(dir.join("node.pem")).unwrap()];

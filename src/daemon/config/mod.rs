@@ -143,13 +143,10 @@ impl PeerSettings {
     }
 }
 
-/// Makes the paths absolute. No shell expands the `~` in a config file or in `--dir=~/data`.
+/// Makes the paths absolute.
 fn anchor(mut options: Options, base: &Path) -> Result<Options> {
     for path in options.paths_mut() {
-        *path = path::absolute(match (path.strip_prefix("~"), std::env::home_dir()) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => base.join(&path),
-        })?;
+        *path = path::absolute(base.join(paths::expand_home(path.clone())))?;
     }
     Ok(options)
 }

@@ -92,9 +92,7 @@ impl Poll {
         match absent.is_empty() {
             true => Error::new(
                 kind,
-                format!(
-                    "{what}: the cluster is down to {} of its daemons", self.members()
-                ),
+                format!("{what}: the cluster is down to {} of its daemons", self.members()),
             ),
             false => Error::new(
                 kind,

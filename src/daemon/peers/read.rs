@@ -35,7 +35,7 @@ impl Cluster {
         }
         let mut attempts = 1..MAX_ATTEMPTS;
         loop {
-            let poll = self.poll(names);
+            let poll = self.poll_to_read(names);
             self.pass_on(&poll, names);
             let held: Vec<_> = (0..names.len()).map(|at| self.hold(&poll, at, names[at])).collect();
             if held.iter().all(|held| !matches!(held, Ok(None))) || attempts.next().is_none() {
@@ -44,6 +44,28 @@ impl Cluster {
                 };
                 return held.into_iter().map(|held| held?.ok_or_else(unsettled)).collect();
             }
+        }
+    }
+
+    /// The members answer at different moments, so one may show a new head before its holders do.
+    /// A version has no copy only if it has none twice running.
+    fn poll_to_read(&self, names: &[impl AsRef<str>]) -> Poll {
+        let mut bare_before = vec![None; names.len()];
+        loop {
+            let poll = self.poll(names);
+            let bare = |at| match poll.verdict(at) {
+                Verdict::Shared(head)
+                    if head.subject == Subject::Value && poll.holders(at, head).is_empty() =>
+                {
+                    head.stamp()
+                }
+                _ => None,
+            };
+            let bare: Vec<_> = (0..names.len()).map(bare).collect();
+            if bare.iter().zip(&bare_before).all(|(now, before)| now.is_none() || now == before) {
+                return poll;
+            }
+            bare_before = bare;
         }
     }
 
@@ -171,7 +193,7 @@ impl Cluster {
                 });
             }
         }
-        self.describe(&self.poll(&[name]), 0, name)
+        self.describe(&self.poll_to_read(&[name]), 0, name)
     }
 
     fn describe(&self, poll: &Poll, at: usize, name: &str) -> Result<Info> {
@@ -252,7 +274,7 @@ impl Cluster {
             if shared.is_empty() {
                 return Ok(page);
             }
-            let (poll, mut places) = (self.poll(&shared), 0..);
+            let (poll, mut places) = (self.poll_to_read(&shared), 0..);
             let current = page.into_iter().zip(sharing).filter_map(|(own, sharing)| {
                 let Some(at) = (sharing == Some(true)).then(|| places.next()).flatten() else {
                     return Some(own);

@@ -228,7 +228,9 @@ impl Cluster {
         let mut orphan =
             |id| match orphans.get(&id).copied().unwrap_or_else(|| Instant::now() + ORPHANS_KEPT) {
                 // A name keeps it from here on.
-            due if due <= Instant::now() || self.store.is_named(id) => self.store.release_guest(id),
+                due if due <= Instant::now() || self.store.is_named(id) => {
+                    self.store.release_guest(id)
+                }
                 due => Ok(_ = still.insert(id, due)),
             };
         let mut by_member = HashMap::<_, Vec<_>>::new();

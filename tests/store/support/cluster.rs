@@ -88,7 +88,9 @@ impl Cluster {
         kill_process(Pid::from_raw(self.pid(node) as i32).unwrap(), signal).unwrap();
         // Each thread runs on until it takes the signal.
         let threads = || fs::read_dir(format!("/proc/{}/task", self.pid(node))).unwrap().flatten();
-        let is_stopped = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| stat.contains(") T "));
+        let is_stopped = |thread: fs::DirEntry| {
+            fs::read_to_string(thread.path().join("stat")).is_ok_and(|stat| stat.contains(") T "))
+        };
         eventually("it has stopped", || signal != Signal::STOP || threads().all(is_stopped));
     }
 

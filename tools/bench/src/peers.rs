@@ -26,13 +26,16 @@ impl Redis {
     /// The replica follows over loopback, with no TLS.
     pub fn start_with_replica() -> Result<(Self, Self)> {
         let port = free_port()?.to_string();
-        let primary = Self::start_with(&[
-            ["--bind", "127.0.0.1"],
-            ["--port", &port],
-            ["--repl-diskless-sync-delay", "0"],
-            // By default it drops a replica that is 256 MiB behind.
-            ["--client-output-buffer-limit", "replica 0 0 0"],
-        ].concat())?;
+        let primary = Self::start_with(
+            &[
+                ["--bind", "127.0.0.1"],
+                ["--port", &port],
+                ["--repl-diskless-sync-delay", "0"],
+                // By default it drops a replica that is 256 MiB behind.
+                ["--client-output-buffer-limit", "replica 0 0 0"],
+            ]
+            .concat(),
+        )?;
         Ok((primary, Self::start_with(&["--replicaof", "127.0.0.1", &port])?))
     }
 

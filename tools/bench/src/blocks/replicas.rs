@@ -76,8 +76,12 @@ fn bare_stream(tls: &Path, bytes: &[u8]) -> Result<f64> {
     let listener = TcpListener::bind("127.0.0.1:0")?;
     let mut client = ClientConnection::new(Arc::new(client), PEER_NAME.try_into()?)?;
     client.set_buffer_limit(Some(BUFFER_BYTES));
-    let mut near = StreamOwned::new(client, Buffered::new(TcpStream::connect(listener.local_addr()?)?)?);
-    let mut far = StreamOwned::new(ServerConnection::new(Arc::new(server))?, Buffered::new(listener.accept()?.0)?);
+    let mut near =
+        StreamOwned::new(client, Buffered::new(TcpStream::connect(listener.local_addr()?)?)?);
+    let mut far = StreamOwned::new(
+        ServerConnection::new(Arc::new(server))?,
+        Buffered::new(listener.accept()?.0)?,
+    );
     thread::scope(|scope| {
         scope.spawn(move || -> io::Result<()> {
             let mut piece = vec![0; BUFFER_BYTES];
@@ -101,18 +105,27 @@ fn set_and_wait(redis: &mut redis::Connection, name: &str, value: &[u8]) -> Resu
 
 pub fn run() -> Result<()> {
     let tls = scratch_dir()?;
-    Command::new(env::current_exe()?.with_file_name("blockctl")).arg("keygen").arg(tls.path()).output()?;
+    Command::new(env::current_exe()?.with_file_name("blockctl"))
+        .arg("keygen")
+        .arg(tls.path())
+        .output()?;
     let [first, second] = [free_port()?, free_port()?].map(|port| format!("127.0.0.1:{port}"));
     let tls_dir = tls.path().to_str().ok_or("the path is not UTF-8")?;
-    let start = |own, other| Daemon::start(&["--memory=1g", "--listen", own, "--peer", other, "--tls-dir", tls_dir]);
+    let start = |own, other| {
+        Daemon::start(&["--memory=1g", "--listen", own, "--peer", other, "--tls-dir", tls_dir])
+    };
     let (store, _peer) = (start(&first, &second)?, start(&second, &first)?);
     let (primary, _replica) = Redis::start_with_replica()?;
-    let (mut redis, value, level) = (primary.connect()?, noise(LEN)?, "MEMORY_ONLY_2".parse::<Level>()?);
+    let (mut redis, value, level) =
+        (primary.connect()?, noise(LEN)?, "MEMORY_ONLY_2".parse::<Level>()?);
     set_and_wait(&mut redis, "ready", b"")?;
 
     let [ours, wire, theirs] = medians(7, || {
         // Pooled memory goes back while the others are timed, so the first put only takes it again.
-        let put = || seconds(|| Ok(store.put("large", &value[..], level)?)).and_then(|took| Ok((store.delete("large")?, took).1));
+        let put = || {
+            seconds(|| Ok(store.put("large", &value[..], level)?))
+                .and_then(|took| Ok((store.delete("large")?, took).1))
+        };
         let ours = put().and_then(|_| put())?;
         let theirs = seconds(|| set_and_wait(&mut redis, "large", &value))?;
         let () = redis.del("large")?;
