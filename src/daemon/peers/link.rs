@@ -37,6 +37,7 @@ struct State {
     /// A connection that carries nothing, and ends when the peer does.
     watched: Option<Arc<TcpStream>>,
     outage: Option<Outage>,
+    answered_at: Option<Instant>,
 }
 
 #[derive(Clone)]
@@ -72,7 +73,8 @@ impl Link {
         }
     }
 
-    fn failed(&self, cause: &io::Error) -> Error {
+    /// Counts against the peer, unless it has answered on another connection in the meantime.
+    fn failed(&self, cause: &io::Error, asked_at: Instant) -> Error {
         use io::ErrorKind::*;
         let is_silent =
             matches!(cause.kind(), TimedOut | WouldBlock | HostUnreachable | NetworkUnreachable);
@@ -82,6 +84,11 @@ impl Link {
             _ => cause.to_string(),
         };
         let mut state = self.state.lock();
+        // It may miss a write now, so it must be nudged when it is back.
+        state.watched.take().map(|socket| socket.shutdown(Shutdown::Both));
+        if is_silent && state.answered_at > Some(asked_at + QUICK / 2) {
+            return self.unavailable(&text);
+        }
         let since = state.outage.as_ref().map_or_else(Instant::now, |earlier| earlier.since);
         let is_refused = cause.kind() == ConnectionRefused;
         if state
@@ -92,8 +99,6 @@ impl Link {
             tracing::warn!("the peer {} is down: {text}", self.address);
         }
         state.idle.clear();
-        // It may miss a write now, so it must be nudged when it is back.
-        state.watched.take().map(|socket| socket.shutdown(Shutdown::Both));
         self.unavailable(&text)
     }
 
@@ -110,6 +115,7 @@ pub struct Call<'a> {
     pub wire: Wire,
     /// It has been idle, and its peer may have restarted since.
     is_old: bool,
+    asked_at: Instant,
 }
 
 impl Call<'_> {
@@ -119,10 +125,11 @@ impl Call<'_> {
 
     /// Counts a failure of the connection against the peer.
     pub fn fail(&self, cause: io::Error) -> Error {
-        self.link().failed(&cause)
+        self.link().failed(&cause, self.asked_at)
     }
 
     pub fn send(&mut self, view: &View, ask: &Ask) -> io::Result<()> {
+        self.asked_at = Instant::now();
         let is_quick = matches!(ask, Ask::Heads(_) | Ask::Nudge { .. });
         self.wire.set_patience(Some(if is_quick { QUICK } else { SLOW }))?;
         peers::send(&mut self.wire, &(view, ask))
@@ -131,7 +138,7 @@ impl Call<'_> {
     pub fn receive(&mut self) -> io::Result<Answer> {
         let (view, answer) = peers::receive::<(View, Answer)>(&mut self.wire)?;
         self.cluster.merge(self.member, &view)?;
-        self.is_old = false;
+        (self.is_old, self.link().state.lock().answered_at) = (false, Some(Instant::now()));
         Ok(answer)
     }
 
@@ -172,14 +179,20 @@ impl Cluster {
             return Err(link.unavailable(&outage.cause));
         }
         if let Some(wire) = state.idle.pop() {
-            return Ok(Call { cluster: self, member, wire, is_old: true });
+            return Ok(Call {
+                cluster: self,
+                member,
+                wire,
+                is_old: true,
+                asked_at: Instant::now(),
+            });
         }
         drop(state);
         self.dial(member)
     }
 
     fn dial(&self, member: usize) -> Result<Call<'_>> {
-        let link = &self.links[member];
+        let (link, asked_at) = (&self.links[member], Instant::now());
         let greet = || {
             let mut wire = self.tls.connect(&link.address, QUICK)?;
             peers::send(&mut wire, &self.greeting())?;
@@ -188,12 +201,12 @@ impl Cluster {
                 _ => Err(io::Error::other("another member answers at its address")),
             }
         };
-        let wire = greet().map_err(|cause| link.failed(&cause))?;
+        let wire = greet().map_err(|cause| link.failed(&cause, asked_at))?;
         if link.state.lock().outage.take().is_some() {
             tracing::info!("the peer {} is up", link.address);
             link.watcher.ring();
         }
-        Ok(Call { cluster: self, member, wire, is_old: false })
+        Ok(Call { cluster: self, member, wire, is_old: false, asked_at })
     }
 
     /// One request with no body, to any member.
