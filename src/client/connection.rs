@@ -82,6 +82,12 @@ impl Pool {
         self.with_idle(std::mem::take);
     }
 
+    /// The process of a daemon that is running, if it is in our PID namespace. It takes a new
+    /// connection, since the one that made systemd start the daemon gives systemd's id.
+    pub fn daemon_pid(&self) -> Option<Pid> {
+        crate::shm::process::peer(self.dial().ok()?.get().ok()?).ok()?.1
+    }
+
     fn with_idle<T>(&self, act: impl FnOnce(&mut Vec<Box<Connection>>) -> T) -> T {
         unforked(&self.idle, act)
     }
@@ -96,7 +102,10 @@ impl Pool {
         };
         let socket = socket.map_err(|cause| {
             let remedy = match cause.kind() {
-                io::ErrorKind::PermissionDenied => "Only the daemon's own user gets in.",
+                io::ErrorKind::PermissionDenied => {
+                    "Only the daemon's own user gets in, and the members of its group. A new \
+                     member must log in again."
+                }
                 _ => "Start blockd with that --socket, or check the path.",
             };
             let message =
@@ -169,11 +178,6 @@ impl Connection {
             _ => return Err(unexpected().into()),
         }
         Ok(this)
-    }
-
-    /// The daemon's process, if it is in our PID namespace.
-    pub fn daemon_pid(&self) -> Option<Pid> {
-        crate::shm::process::peer(self.socket.get().ok()?).ok()?.1
     }
 
     /// Returns whether it went by the mailbox.

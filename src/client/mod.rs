@@ -9,7 +9,9 @@ mod get;
 mod holder;
 mod launch;
 mod on_disk;
+mod operating;
 mod peers;
+mod processes;
 mod put;
 mod sink;
 mod source;
@@ -106,10 +108,8 @@ impl Client {
 
     /// The daemon's process id, unless it is in another PID namespace.
     pub fn daemon_pid(&self) -> Result<Option<u32>> {
-        let mut lease = self.pool.lease()?;
-        // A pooled connection may be to a daemon that has since been restarted.
-        lease.call(&Request::Get { names: Vec::new(), wait_ms: 0 }, &[])?;
-        Ok(lease.daemon_pid().map(|pid| pid.as_raw_pid() as u32))
+        self.ask(&Request::Get { names: Vec::new(), wait_ms: 0 })?;
+        Ok(self.pool.daemon_pid().map(|pid| pid.as_raw_pid() as u32))
     }
 
     /// Closes the connections that are not in use. A later call opens a new one.

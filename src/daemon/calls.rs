@@ -4,7 +4,7 @@ use std::{collections::VecDeque, io, iter, mem, sync::Arc, time::Duration};
 
 use super::{link::Link, server::Server};
 use crate::{
-    protocol::{Body, Item, Place, Reply, Request},
+    protocol::{Body, Caller, Item, Place, Reply, Request},
     store::{Content, Draft, Grant, Held, Staged},
     types::{
         Error, Result,
@@ -20,7 +20,7 @@ const MAX_REPLY_VALUES: usize = 2048;
 
 pub struct Calls {
     pub server: Arc<Server>,
-    user: u32,
+    caller: Caller,
     payload: Vec<u8>,
     holdings: Holdings,
 }
@@ -34,8 +34,9 @@ struct Holdings {
 }
 
 impl Calls {
-    pub fn new(server: Arc<Server>, user: u32) -> Self {
-        Self { server, user, payload: Vec::new(), holdings: Holdings::default() }
+    pub fn new(server: Arc<Server>, caller: Caller) -> Self {
+        server.callers.add(caller);
+        Self { server, caller, payload: Vec::new(), holdings: Holdings::default() }
     }
 
     /// Frees what an idle connection does not need.
@@ -114,6 +115,9 @@ impl Calls {
             }
             Request::Peers => server.peers().map(Reply::Peers),
             Request::ForgetPeer { address } => server.forget_peer(address).map(|()| Reply::Done),
+            Request::Inquire(inquiry) => {
+                server.report(inquiry, self.caller).map(Box::new).map(Reply::Report)
+            }
             Request::Stop => match store.close() {
                 Ok(()) => {
                     let sent = link.send_on_socket(&Reply::Done);
@@ -171,12 +175,18 @@ impl Calls {
                     Content::Draft { draft: holdings.draft.take().ok_or_else(no_draft)?, crc }
                 }
             };
-            holdings.staged.push(store.stage(item, content, self.user)?);
+            holdings.staged.push(store.stage(item, content, self.caller.uid)?);
         }
         if !commit {
             return Ok(Reply::Done);
         }
         Ok(Reply::Changed(self.server.publish(mem::take(holdings).staged)? as u64))
+    }
+}
+
+impl Drop for Calls {
+    fn drop(&mut self) {
+        self.server.callers.remove(self.caller);
     }
 }
 

@@ -4,7 +4,16 @@ use std::{fs, path::Path};
 
 /// A quarter of the memory that the machine, and every cgroup above this process, allows.
 pub fn memory_bytes() -> u64 {
+    machine_bytes().min(cgroup_bytes().unwrap_or(u64::MAX)) / 4
+}
+
+pub fn machine_bytes() -> u64 {
     let system = rustix::system::sysinfo();
+    system.totalram * u64::from(system.mem_unit)
+}
+
+/// The lowest memory limit of the cgroups above this process.
+pub fn cgroup_bytes() -> Option<u64> {
     let groups = fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
     let limits = groups.lines().flat_map(|line| {
         let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
@@ -18,15 +27,20 @@ pub fn memory_bytes() -> u64 {
         };
         Path::new(group).ancestors().filter_map(limit).collect()
     });
-    limits.fold(system.totalram * u64::from(system.mem_unit), u64::min) / 4
+    limits.min()
 }
 
 /// What the disk tier already holds, so that a restart does not shrink it, and half of what is
 /// free.
 pub fn disk_bytes(dir: &Path) -> u64 {
-    let system = dir.ancestors().find_map(|dir| rustix::fs::statvfs(dir).ok());
     let files = ["catalog", "chunks"].into_iter().flat_map(|name| fs::read_dir(dir.join(name)));
     let stored: u64 =
         files.flatten().filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum();
-    stored + system.map_or(0, |system| system.f_bavail * system.f_frsize / 2)
+    stored + free_bytes(dir) / 2
+}
+
+/// The free space of the file system where `dir` is, or will be.
+pub fn free_bytes(dir: &Path) -> u64 {
+    let system = dir.ancestors().find_map(|dir| rustix::fs::statvfs(dir).ok());
+    system.map_or(0, |system| system.f_bavail * system.f_frsize)
 }

@@ -1,13 +1,18 @@
 //! The daemon: its settings, its socket and its connections.
 
+mod access;
 mod calls;
 mod config;
 mod defaults;
+mod doctor;
 mod link;
+mod metrics;
 mod names;
+mod operating;
 mod peers;
 mod server;
 mod session;
+mod systemd;
 
 use std::io::{self, Write};
 
@@ -20,14 +25,15 @@ use rustix::{
 
 use crate::{
     shm::process,
-    types::{Error, Result},
+    types::{Error, Result, text::escape},
 };
 
 /// Runs the daemon with the process's arguments, and ends the process when it stops.
 pub fn main() -> ! {
     let outcome = run(config::Flags::parse());
     if let Err(error) = &outcome {
-        let _ = writeln!(io::stderr(), "blockd: {error}");
+        let prefix = if systemd::logs_to_journal() { "<3>" } else { "blockd: " };
+        let _ = writeln!(io::stderr(), "{prefix}{}", escape(&error.to_string()));
     }
     process::exit_now(outcome.is_err().into())
 }
@@ -45,13 +51,8 @@ fn run(flags: config::Flags) -> Result<()> {
     let maximum = getrlimit(Resource::Nofile).maximum;
     // With the lower limit, the daemon only serves fewer clients at once.
     let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
-    tracing_subscriber::fmt()
-        .with_writer(io::stderr)
-        .with_max_level(config.log_level)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
-    server::serve(&config)
+    systemd::start_logging(config.log_level);
+    server::serve(config)
 }
 
 fn print(text: &[u8]) -> Result<()> {

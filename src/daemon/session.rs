@@ -9,13 +9,13 @@ use std::{
     sync::Arc,
 };
 
-use rustix::{net::sockopt, process::geteuid};
+use rustix::net::sockopt;
 
-use super::{calls::Calls, link::Link, server::Server};
+use super::{access, calls::Calls, link::Link, server::Server};
 use crate::{
-    protocol::{Frame, Hello, Inbox, Outbox, Reply, SEND_BUFFER_BYTES},
+    protocol::{Caller, Frame, Hello, Inbox, Outbox, Reply, SEND_BUFFER_BYTES},
     shm::{Mailbox, process},
-    types::{Error, ErrorKind},
+    types::Error,
 };
 
 pub struct Session {
@@ -33,19 +33,17 @@ pub fn refuse(socket: BorrowedFd, why: Error) {
 }
 
 impl Session {
-    /// Only the daemon's own user gets in, whatever the socket's mode has been changed to.
     pub fn admit(socket: UnixStream, server: Arc<Server>) -> Option<Self> {
-        let (user, owner) = (process::peer(socket.as_fd()).ok()?.0, geteuid().as_raw());
-        if user != owner {
-            let message = format!(
-                "this daemon serves only user {owner}, and you are user {user}. Start your own."
-            );
-            refuse(socket.as_fd(), Error::new(ErrorKind::Unavailable, message));
+        let (uid, pid) = process::peer(socket.as_fd()).ok()?;
+        let caller = Caller { uid, pid: pid.map(|pid| pid.as_raw_pid() as u32) };
+        if let Err(why) = access::check(socket.as_fd(), uid, server.config.group) {
+            tracing::warn!("refused a connection from user {uid}");
+            refuse(socket.as_fd(), why);
             return None;
         }
         socket.set_nonblocking(false).ok()?;
         sockopt::set_socket_send_buffer_size(&socket, SEND_BUFFER_BYTES).ok()?;
-        let calls = Calls::new(server, user);
+        let calls = Calls::new(server, caller);
         Some(Self { link: Link::new(socket), inbox: Inbox::default(), greeted: false, calls })
     }
 

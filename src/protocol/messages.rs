@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{COMPUTED_PREFIX, DatasetRequest, Miss, Token};
+use super::{COMPUTED_PREFIX, DatasetRequest, Inquiry, Miss, Report, Token};
 use crate::{
     shm::Extent,
     types::{
@@ -110,6 +110,7 @@ pub enum Request<'a> {
     ForgetPeer {
         address: &'a str,
     },
+    Inquire(Inquiry),
 }
 
 impl Request<'_> {
@@ -121,6 +122,7 @@ impl Request<'_> {
                 self,
                 Stats | Peers | Joined { .. } | Look { .. } | Unclaim { .. } | Datasets(_)
             )
+            || matches!(self, Inquire(_))
     }
 }
 
@@ -210,6 +212,7 @@ pub enum Reply {
     /// With the `meta` of one that was opened.
     Datasets(Vec<DatasetInfo>, Option<String>),
     Peers(Cluster),
+    Report(Box<Report>),
 }
 
 /// One value of a snapshot.

@@ -3,6 +3,7 @@
 mod channel;
 mod datasets;
 mod messages;
+mod operating;
 pub mod peers;
 mod socket_path;
 
@@ -15,4 +16,5 @@ pub use messages::{
     Body, ChunkLayout, Computed, Found, Hello, Item, Mode, Place, Reply, Request, check_name,
     check_user_name,
 };
+pub use operating::{Caller, Inquiry, Mapper, OFF_HEAP_DIR_PREFIX, Report, Spot, Survey};
 pub use socket_path::with_address;

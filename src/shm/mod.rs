@@ -22,6 +22,9 @@ pub use segment::{Arena, Segment, punch};
 /// The size of a huge page, and the unit in which memory is taken from the system.
 pub const FRAME_BYTES: u64 = 2 << 20;
 
+/// What the kernel calls the files of the memory tier.
+pub const SEGMENT_NAME: &str = "blockd-memory";
+
 /// The size of an ordinary page.
 pub fn page_bytes() -> u64 {
     rustix::param::page_size() as u64

@@ -64,12 +64,35 @@ pub fn trim_heap() {
 /// The user at the other end of a socket, and its process. One in another PID namespace has no id
 /// here, which rustix's own call cannot express.
 pub fn peer(socket: BorrowedFd) -> io::Result<(u32, Option<Pid>)> {
-    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let mut len = size_of_val(&peer) as libc::socklen_t;
-    let (fd, out) = (socket.as_raw_fd(), (&raw mut peer).cast());
+    let [pid, uid, _] = credentials(socket)?;
+    Ok((uid, Pid::from_raw(pid as i32)))
+}
+
+/// The groups that the other end of a socket was in when it connected.
+#[cfg(feature = "daemon")]
+pub fn peer_groups(socket: BorrowedFd) -> io::Result<Vec<u32>> {
+    /// Linux's `NGROUPS_MAX`.
+    const MAX_GROUPS: usize = 65_536;
+    let mut groups = vec![0; MAX_GROUPS];
+    let count = socket_option(socket, libc::SO_PEERGROUPS, &mut groups)?;
+    groups.truncate(count);
+    groups.push(credentials(socket)?[2]);
+    Ok(groups)
+}
+
+/// A `ucred`: the process, the user and the group.
+fn credentials(socket: BorrowedFd) -> io::Result<[u32; 3]> {
+    let mut ids = [0; 3];
+    socket_option(socket, libc::SO_PEERCRED, &mut ids).map(|_| ids)
+}
+
+/// Returns how much of `out` was filled.
+fn socket_option(socket: BorrowedFd, option: i32, out: &mut [u32]) -> io::Result<usize> {
+    let mut len = size_of_val(out) as libc::socklen_t;
+    let (fd, out) = (socket.as_raw_fd(), out.as_mut_ptr().cast());
     // SAFETY: `out` points to `len` writable bytes.
-    match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, out, &raw mut len) } {
-        0 => Ok((peer.uid, Pid::from_raw(peer.pid))),
+    match unsafe { libc::getsockopt(fd, libc::SOL_SOCKET, option, out, &raw mut len) } {
+        0 => Ok(len as usize / size_of::<u32>()),
         _ => Err(io::Error::last_os_error()),
     }
 }

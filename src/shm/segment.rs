@@ -20,12 +20,19 @@ pub struct Segment(File);
 impl Segment {
     /// Takes no memory until it is populated.
     pub fn new(len: u64) -> io::Result<Self> {
-        sealed_memfd("blockd-memory", len).map(Self)
+        sealed_memfd(super::SEGMENT_NAME, len).map(Self)
     }
 
     /// The description that holds no pin.
     pub fn file(&self) -> &File {
         &self.0
+    }
+
+    /// Fails, with the kernel's reason, if a new segment would not get a huge page.
+    pub fn try_huge_page() -> io::Result<()> {
+        let (file, len) = (Self::new(FRAME_BYTES)?.0, FRAME_BYTES);
+        fallocate(&file, FallocateFlags::KEEP_SIZE, 0, 1)?;
+        collapse(&Mapping::shared(&[file.as_fd()], &[Extent { file: 0, offset: 0, len }])?, 0)
     }
 
     /// Backs whole, unused frames with huge pages, or failing that with ordinary ones. The daemon
@@ -36,9 +43,7 @@ impl Segment {
             let at = frame * FRAME_BYTES;
             // An empty range cannot be collapsed.
             fallocate(&self.0, FallocateFlags::KEEP_SIZE, offset + at, 1)?;
-            let start = mapping.as_ptr().as_ptr().wrapping_add(at as usize).cast();
-            // SAFETY: the frame lies in our mapping, and collapsing changes no byte.
-            if unsafe { libc::madvise(start, FRAME_BYTES as usize, libc::MADV_COLLAPSE) } != 0 {
+            if collapse(&mapping, at).is_err() {
                 fallocate(&self.0, FallocateFlags::KEEP_SIZE, offset + at, FRAME_BYTES)?;
             }
             Ok(())
@@ -49,6 +54,16 @@ impl Segment {
                 parallel::pool().install(|| (0..frames).into_par_iter().try_for_each(populate))
             }
         }
+    }
+}
+
+/// Makes the frame at `at`, which lies in the mapping, one huge page.
+fn collapse(mapping: &Mapping, at: u64) -> io::Result<()> {
+    let start = mapping.as_ptr().as_ptr().wrapping_add(at as usize).cast();
+    // SAFETY: collapsing changes no byte.
+    match unsafe { libc::madvise(start, FRAME_BYTES as usize, libc::MADV_COLLAPSE) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
     }
 }
 

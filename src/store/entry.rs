@@ -112,10 +112,15 @@ impl Entry {
         (!is_partition || record.off_heap.is_some() || record.disk.is_some()).then_some(record)
     }
 
-    pub fn info(&self, name: String) -> Info {
+    /// What it occupies in each tier.
+    pub fn stored(&self) -> Tiers<u64> {
         let mut stored = Tiers::default();
         self.copies().for_each(|copy| stored[copy.tier()] = copy.footprint());
-        let lost = self.copies().next().is_none();
+        stored
+    }
+
+    pub fn info(&self, name: String) -> Info {
+        let (stored, lost) = (self.stored(), self.copies().next().is_none());
         Info { stored, lost, ..Info::of(name, &self.meta, self.created_ms, self.expires_ms) }
     }
 }

@@ -1,7 +1,7 @@
 //! Every name and its copies, and the orders that eviction and expiry follow. It does no I/O.
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashMap},
     hash::BuildHasher,
     hint, iter, mem,
     sync::atomic::{AtomicU64, Ordering},
@@ -13,6 +13,7 @@ use super::{
     block::Block,
     entry::{Entry, Role, Stake},
     graph::{Graph, tally},
+    results::{self, Results},
     worth::{self, Bid},
 };
 use crate::{
@@ -104,6 +105,7 @@ pub struct Totals {
 pub struct Index {
     nodes: IndexMap<Box<str>, Node>,
     pub graph: Graph,
+    pub results: HashMap<Box<str>, Results>,
     clocks: Tiers<AtomicU64>,
     by_priority: Tiers<BTreeSet<(u64, usize)>>,
     /// Large blocks only.
@@ -239,6 +241,7 @@ impl Index {
         tally(&mut self.shared_names, node.entry.moves.is_some().into());
         if node.entry.role != Role::Value {
             self.graph.count(name, &node.entry, add);
+            results::count(&mut self.results, name, &node.entry, add);
         }
         for copy in node.entry.copies() {
             tally(&mut self.totals[copy.tier()].blocks, 1);
@@ -305,6 +308,11 @@ impl Index {
     pub fn largest(&self, tier: Tier) -> Option<(&str, u64)> {
         let &(footprint, position) = self.by_footprint[tier].last()?;
         Some((self.at(position)?.0, footprint))
+    }
+
+    /// The entries with a large block in the tier, largest first.
+    pub fn by_size(&self, tier: Tier) -> impl Iterator<Item = (&str, &Entry)> {
+        self.by_footprint[tier].iter().rev().filter_map(|&(_, position)| self.at(position))
     }
 
     pub fn next_expiry_ms(&self) -> Option<u64> {

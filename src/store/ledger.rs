@@ -73,6 +73,10 @@ impl Ledger {
         self.0[tier].lock().held -= bytes;
     }
 
+    pub fn set_capacity(&self, tier: Tier, bytes: u64) {
+        self.0[tier].lock().capacity = bytes;
+    }
+
     pub fn set_index(&self, bytes: u64) {
         self.0.memory.lock().index = bytes;
     }

@@ -5,6 +5,7 @@
 
 mod alarm;
 mod block;
+mod budgets;
 mod catalog;
 mod chores;
 mod collect;
@@ -21,12 +22,15 @@ mod ledger;
 mod read;
 mod recover;
 mod replicas;
+mod results;
 mod rocks;
 mod room;
+mod scrub;
 mod spill;
 mod storage;
 mod tiers;
 mod transfer;
+mod usage;
 mod worth;
 mod write;
 
@@ -161,6 +165,11 @@ impl Store {
             tracing::warn!("cannot flush the catalog: {error}");
         }
         Ok(())
+    }
+
+    /// Returns once a read could look up its name.
+    pub fn await_index(&self) {
+        drop(self.index.read());
     }
 
     fn check_open(&self) -> Result<()> {

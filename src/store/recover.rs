@@ -187,7 +187,7 @@ fn missing_tier(dir: &Path) -> Error {
 
 /// A directory of the store's own, since the one that the user names may hold anything.
 fn off_heap_dir(settings: &Settings, directory: &Directory, before: &Status) -> Result<PathBuf> {
-    let name = format!("off-heap-{}", directory.id);
+    let name = format!("{}{}", crate::protocol::OFF_HEAP_DIR_PREFIX, directory.id);
     let dir = settings.off_heap_dir.as_ref().unwrap_or(&settings.dir).join(&name);
     let earlier = match &before.off_heap_dir[..] {
         [] => settings.dir.join(&name),

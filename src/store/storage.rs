@@ -93,6 +93,11 @@ impl Storage {
         pinned.len()
     }
 
+    /// Visits the places that the last sweep found pinned, each with its footprint.
+    pub fn for_each_retired(&self, tier: Tier, mut visit: impl FnMut(&Place, u64)) {
+        self.retired[tier].pinned.lock().iter().for_each(|(place, bytes)| visit(place, *bytes));
+    }
+
     pub fn is_pinned(&self, place: &Place) -> bool {
         match place {
             Place::Shared(ranges) => self.memory.is_pinned(ranges),

@@ -36,6 +36,9 @@ pub const MAX_LABEL_BYTES: usize = 200;
 /// The longest `meta` of a checkpoint.
 pub const MAX_META_BYTES: usize = 1 << 20;
 
+/// The most values, datasets and functions that one report of usage ranks.
+pub const MAX_SHARES: usize = 1000;
+
 pub(crate) fn check_partitions(count: usize) -> Result<u32> {
     match count {
         1..=MAX_PARTITIONS => Ok(count as u32),

@@ -7,6 +7,9 @@ use super::{Error, Result};
 /// The socket's file name in a data directory.
 pub const SOCKET_FILE: &str = "blockd.sock";
 
+/// Where the system service listens.
+pub const SYSTEM_SOCKET: &str = "/run/blockd/blockd.sock";
+
 /// A daemon prints this and its socket's path once it answers.
 pub(crate) const READY_PREFIX: &str = "blockd is listening on ";
 

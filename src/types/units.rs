@@ -7,7 +7,8 @@ use super::{Error, Result};
 /// Reads `4g`, `4 GiB`, `1.5GB` or `4096`. `kB`, `MB` and `GB` are powers of 1000; `KiB`, `MiB`,
 /// `GiB` and the bare letters, as in Spark and Docker, are powers of 1024.
 pub fn parse_size(text: &str) -> Result<u64> {
-    let text = text.trim();
+    // Text that is copied from a page often has a no-break space before its unit.
+    let text = &*text.trim().replace(char::is_whitespace, " ");
     let config = parse_size::Config::new();
     let config = if text.ends_with(['b', 'B']) { config } else { config.with_binary() };
     let refuse =

@@ -5,5 +5,6 @@ mod daemon;
 mod export;
 mod import;
 mod listing;
+mod operating;
 mod support;
 mod values;

@@ -4,10 +4,10 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use blockd::{Client, Info, Result, types::units::show_size};
 
-use crate::{output, text};
+use crate::{output, selection::Selection, text};
 
-pub fn run(client: &Client, prefix: &str, json: bool) -> Result<()> {
-    let infos = client.list(prefix)?;
+pub fn run(client: &Client, prefix: &str, selection: &Selection, json: bool) -> Result<()> {
+    let infos = selection.apply(client.list(prefix)?);
     if json {
         return output::print_json(&infos);
     }

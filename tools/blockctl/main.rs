@@ -4,6 +4,7 @@ mod args;
 mod checkpoints;
 mod export;
 mod head;
+mod health;
 mod import;
 mod input;
 mod keygen;
@@ -12,8 +13,11 @@ mod list;
 mod output;
 mod panics;
 mod peers;
+mod report;
+mod selection;
 mod stats;
 mod text;
+mod top;
 mod values;
 
 use std::{
@@ -25,7 +29,7 @@ use std::{
 use blockd::{
     Client, Error, ErrorKind, Result, Source,
     checkpoint::Checkpoint,
-    types::{Context, paths, progress},
+    types::{Context, UsageOptions, paths, progress},
 };
 use clap::{CommandFactory, Parser};
 
@@ -47,7 +51,8 @@ fn main() -> ExitCode {
 }
 
 /// Input is opened before connecting, so that a mistyped file starts no daemon.
-fn run(Args { socket, command }: Args) -> Result<()> {
+fn run(Args { socket, system, command }: Args) -> Result<()> {
+    let socket = socket.or(system.then(|| paths::SYSTEM_SOCKET.into()));
     let connect = || socket.as_ref().map_or_else(Client::connect, Client::connect_to);
     match command {
         Command::Put { name, file, keep } => {
@@ -63,18 +68,28 @@ fn run(Args { socket, command }: Args) -> Result<()> {
             export::run(&connect()?, &name, &file, format)
         }
         Command::Head { name, rows, json } => head::run(&connect()?, &name, rows, json),
-        Command::Ls { prefix, json } => list::run(&connect()?, &prefix.unwrap_or_default(), json),
+        Command::Ls { prefix, selection, json } => {
+            list::run(&connect()?, &prefix.unwrap_or_default(), &selection, json)
+        }
         Command::Rm { names } => values::remove(&connect()?, &names),
         Command::Persist { name, level } => {
             progress::during("moving", || connect()?.persist(&name, level))
                 .map_err(values::suggest_ls)
         }
         Command::Lineage { name, format, json } => lineage::run(&connect()?, &name, format, json),
-        Command::Stats { json } => stats::run(&connect()?, json),
         Command::Peers { forget, json } => peers::run(&connect()?, forget.as_deref(), json),
         Command::Keygen { dir, nodes } => keygen::run(&dir, &nodes),
+        Command::Stats { ranking, limit, json } => {
+            stats::run(&connect()?, &UsageOptions { limit: limit.into(), ..ranking.into() }, json)
+        }
+        Command::Top { ranking, interval } => {
+            top::check_terminal().and_then(|()| top::run(&connect()?, ranking.into(), interval))
+        }
+        Command::Metrics => output::print(connect()?.stats()?.to_prometheus().trim_end()),
+        Command::Doctor { json } => health::doctor(&connect()?, json),
+        Command::Reload => health::reload(&running(socket)?),
         Command::Flush => progress::during("flushing", || connect()?.flush()),
-        Command::Stop => stop(socket),
+        Command::Stop => progress::during("stopping", || running(socket)?.stop()),
         Command::Checkpoint { name, path } => {
             checkpoints::write(&connect()?, &name, path.as_deref())
         }
@@ -83,7 +98,10 @@ fn run(Args { socket, command }: Args) -> Result<()> {
             progress::during("restoring", || connect()?.put(&name, source, keep))
         }
         Command::Inspect { path, json } => checkpoints::inspect(&path, json),
-        Command::Verify { path } => checkpoints::verify(&path),
+        Command::Verify { path: Some(path), .. } => checkpoints::verify(&path),
+        Command::Verify { path: None, json } => health::verify(&connect()?, json),
+        Command::Man { dir } => clap_mangen::generate_to(Args::command(), &dir)
+            .context(|| input::cannot("write to", &dir)),
         Command::Completions { shell } => {
             // The generator panics if its writer fails, as a closed pipe would.
             let mut script = Vec::new();
@@ -93,14 +111,15 @@ fn run(Args { socket, command }: Args) -> Result<()> {
     }
 }
 
-fn stop(socket: Option<PathBuf>) -> Result<()> {
+/// Connects, and starts no daemon.
+fn running(socket: Option<PathBuf>) -> Result<Client> {
     let socket = socket.map_or_else(paths::default_socket, Ok)?;
     if matches!(socket.try_exists(), Ok(false)) {
         let message = format!(
-            "no daemon is running at {}. If the one to stop is elsewhere, give its --socket.",
+            "no daemon is running at {}. If it is elsewhere, give its --socket.",
             socket.display()
         );
         return Err(Error::new(ErrorKind::Unavailable, message));
     }
-    progress::during("stopping", || Client::connect_to(&socket)?.stop())
+    Client::connect_to(&socket)
 }

@@ -255,12 +255,21 @@ class Store:
         self._client.set_threads(count)
 
     def stats(self) -> Record:
-        """Where every byte is, as `blockctl stats --json` gives it."""
+        """The bytes in each tier, and the counts of hits, spills and the like."""
         return _record(self._client.stats())
 
     def peers(self) -> Record:
         """How each daemon of the cluster stands, as `blockctl peers --json` gives it."""
         return _record(self._client.peers())
+
+    def usage(self, prefix: str = "", limit: int = 10) -> Record:
+        """The stats, what is largest and who pins it, as `blockctl stats --json` gives them."""
+        return _record(self._client.usage(prefix, limit))
+
+    def _repr_html_(self) -> str:
+        from ._notebook import to_html
+
+        return to_html(self)
 
     def flush(self) -> None:
         """Makes every value but those at MEMORY_ONLY* survive a crash or a loss of power."""

@@ -210,6 +210,11 @@ impl Client {
         detached(py, || self.0.peers()).map(to_json)
     }
 
+    fn usage(&self, py: Python, prefix: String, limit: usize) -> PyResult<String> {
+        let options = blockd::types::UsageOptions { tier: None, prefix, limit };
+        detached(py, || self.0.usage(&options)).map(to_json)
+    }
+
     fn flush(&self, py: Python) -> PyResult<()> {
         detached(py, || self.0.flush())
     }

@@ -7,6 +7,7 @@ mod datasets;
 mod errors;
 mod options;
 mod tables;
+mod text;
 mod values;
 
 use pyo3::prelude::*;
@@ -23,6 +24,7 @@ mod _native {
         datasets::{Dataset, Lineage, Partitions},
         options::{Level, milliseconds},
         tables::{Table, flatten},
+        text::{escape, show_size},
     };
 
     #[pymodule_init]

@@ -60,7 +60,8 @@ pub fn size(text: &str) -> Result<u64> {
         return Err(suggest(error, Some(format!("{number} GiB"))));
     }
     parse_size(text).map_err(|error| {
-        let meant = nearest(unit, SIZE_UNITS.map(|(word, _)| word));
+        let is_misspelt = parse_size(&format!("1 {unit}")).is_err();
+        let meant = nearest(unit, SIZE_UNITS.map(|(word, _)| word)).filter(|_| is_misspelt);
         let symbol = SIZE_UNITS.into_iter().find(|(word, _)| Some(*word) == meant);
         let spelling = format!("{} {}", number.replace(',', "."), symbol.map_or(unit, |s| s.1));
         // A comma before three digits more likely groups thousands.
@@ -109,7 +110,7 @@ pub fn address(text: &str) -> Result<String> {
     let bare = bare.split('/').next().unwrap_or(bare).trim_start_matches(':');
     let spelling = [bare.to_owned(), format!("127.0.0.1:{bare}")].into_iter().find(|t| is_right(t));
     let message =
-        format!("{text:?} is not a host and a port. Write it like db1:7077 or [::1]:7077.");
+        format!("{text:?} is not a host and a port. Write it like db1:7600 or [::1]:7600.");
     Err(suggest(Error::invalid(message), spelling))
 }
 

@@ -3,7 +3,7 @@
 //! A block is a list of ranges: runs of whole frames, which readers map as huge pages, and then a
 //! tail. So it fits wherever there is enough free space, in however many pieces.
 
-use std::{fs::File, io, ops::Range, sync::Arc};
+use std::{fs::File, io, ops::Range, os::unix::fs::MetadataExt, sync::Arc};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -97,8 +97,17 @@ impl Memory {
     fn add_segment(&self) -> io::Result<Range<u64>> {
         let mut segments = self.segments.write();
         let start = (segments.len() as u64) << OFFSET_BITS;
-        segments.push(Arc::new(Segment::new(self.segment_bytes)?));
-        Ok(start..start + self.segment_bytes)
+        // They grow if the budget has been raised, so that there are still not many.
+        let doublings = (segments.len() as u64).saturating_sub(SEGMENTS_IN_BUDGET) / 4;
+        let bytes = (self.segment_bytes << doublings.min(20)).min(1 << (OFFSET_BITS - 1));
+        segments.push(Arc::new(Segment::new(bytes)?));
+        Ok(start..start + bytes)
+    }
+
+    /// What each segment is called in the mappings of a process.
+    pub fn inodes(&self) -> Vec<u64> {
+        let inode = |segment: &Arc<Segment>| segment.file().metadata().map_or(0, |of| of.ino());
+        self.segments.read().iter().map(inode).collect()
     }
 
     /// Takes back ranges that nobody pins.
@@ -185,6 +194,11 @@ impl Memory {
 fn extent(file: usize, range: &Range<u64>) -> Extent {
     let offset = range.start & ((1 << OFFSET_BITS) - 1);
     Extent { file: file as u32, offset, len: range.end - range.start }
+}
+
+/// The segment and the offset where a block starts.
+pub fn start(ranges: &Ranges) -> Option<(usize, u64)> {
+    ranges.first().map(|first| ((first.start >> OFFSET_BITS) as usize, extent(0, first).offset))
 }
 
 /// Adds to the end of a block, joining ranges that touch.
