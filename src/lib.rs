@@ -35,7 +35,8 @@ pub use client::{
     Aggregate, Aggregation, CheckpointOptions, Client, Dataset, Draft, Lineage, Partitions,
     PersistOptions, PrivateDaemon, PutOptions, Source, Step, Table, Value, View,
 };
+pub use client::{FunctionInfo, Note, Slot, Turn, digest};
 pub use types::{
     Blocks, BoxError, CheckpointInfo, Cluster, DatasetInfo, Error, ErrorKind, Health, Info, Kind,
-    Level, Meta, Peer, Result, Stats, Tier, TierStats, Tiers, set_interrupt_check,
+    Level, Meta, Peer, Result, Stats, Tier, TierStats, Tiers, Usage, set_interrupt_check,
 };

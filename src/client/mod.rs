@@ -1,5 +1,6 @@
 //! The blocking client. Copying, encoding and decoding happen here, in the caller's process.
 
+mod cached;
 mod claim;
 mod connection;
 mod dataset;
@@ -26,6 +27,7 @@ use std::{
     sync::{Arc, atomic::Ordering},
 };
 
+pub use cached::{FunctionInfo, Note, Slot, Turn, digest};
 pub use dataset::{
     Aggregate, Aggregation, CheckpointOptions, Dataset, Lineage, Partitions, PersistOptions, Step,
 };

@@ -118,7 +118,7 @@ impl<'a> Batch<'a> {
         Self { lease, items: Vec::new(), payload: Vec::new() }
     }
 
-    fn add(&mut self, name: &'a str, mode: Mode, level: Level, source: Source) -> Result<()> {
+    pub fn add(&mut self, name: &'a str, mode: Mode, level: Level, source: Source) -> Result<()> {
         check_name(name)?;
         // A connection has one draft, so the daemon must take it before the next is begun.
         let has_draft =

@@ -145,6 +145,11 @@ impl Index {
         self.nodes.get(name).map(|node| &node.entry)
     }
 
+    /// Its uses since it was stored.
+    pub fn hits(&self, name: &str) -> u64 {
+        self.nodes.get(name).map_or(0, |node| node.usage().uses.saturating_sub(1))
+    }
+
     /// As [`Self::get`] for each name, and counts as a use.
     pub fn touch(&self, names: &[&str]) -> Vec<Option<&Entry>> {
         let mut entries = Vec::with_capacity(names.len());

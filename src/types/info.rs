@@ -124,6 +124,17 @@ pub struct Info {
     pub partitions: Option<u32>,
     /// In a cluster, the addresses of the daemons that hold it, or some of its partitions.
     pub copies: Vec<String>,
+    /// What keeping it has been worth, if it is a computed block.
+    pub usage: Option<Usage>,
+}
+
+/// The use that has been made of a computed block.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Usage {
+    /// How often it has been read since the daemon started.
+    pub hits: u64,
+    /// How long it took to compute.
+    pub cost_ns: u64,
 }
 
 impl Info {
@@ -143,6 +154,7 @@ impl Info {
             expires_ms,
             partitions: None,
             copies: Vec::new(),
+            usage: None,
         }
     }
 }

@@ -18,11 +18,12 @@ pub mod units;
 mod usage;
 
 pub use error::{BoxError, Context, Error, ErrorKind, Result};
-pub use info::{Info, Kind, Meta, Stats, TierStats, Tiers};
+pub use info::{Info, Kind, Meta, Stats, TierStats, Tiers, Usage};
 pub use interrupt::set_interrupt_check;
 pub(crate) use interrupt::{INTERRUPT_INTERVAL, check_interrupt};
 pub use level::{Level, Tier};
 pub use lineage::{Blocks, CheckpointInfo, DatasetInfo};
 pub use peers::{Cluster, Health, Peer};
-pub(crate) use per_process::PerProcess;
+#[doc(hidden)]
+pub use per_process::PerProcess;
 pub use usage::{Damage, Finding, Pins, Process, Scrub, Share, UsageOptions, UsageReport, Verdict};

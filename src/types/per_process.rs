@@ -15,6 +15,8 @@ pub struct PerProcess<T> {
 }
 
 impl<T: Send + Sync> PerProcess<T> {
+    /// With no value yet.
+    #[allow(clippy::new_without_default, reason = "it is for statics")]
     pub const fn new() -> Self {
         Self { current: AtomicPtr::new(ptr::null_mut()), owns: PhantomData }
     }

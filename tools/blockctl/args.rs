@@ -88,6 +88,9 @@ pub enum Command {
         prefix: Option<String>,
         #[command(flatten)]
         selection: Selection,
+        /// List only the cached functions
+        #[arg(long)]
+        cached: bool,
         /// Print JSON
         #[arg(long)]
         json: bool,

@@ -1,6 +1,7 @@
 //! The command line for a blockd store: a thin layer over the client.
 
 mod args;
+mod cached;
 mod checkpoints;
 mod export;
 mod head;
@@ -68,7 +69,10 @@ fn run(Args { socket, system, command }: Args) -> Result<()> {
             export::run(&connect()?, &name, &file, format)
         }
         Command::Head { name, rows, json } => head::run(&connect()?, &name, rows, json),
-        Command::Ls { prefix, selection, json } => {
+        Command::Ls { prefix, json, cached: true, .. } => {
+            cached::run(&connect()?, &prefix.unwrap_or_default(), json)
+        }
+        Command::Ls { prefix, selection, json, .. } => {
             list::run(&connect()?, &prefix.unwrap_or_default(), &selection, json)
         }
         Command::Rm { names } => values::remove(&connect()?, &names),

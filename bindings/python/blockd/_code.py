@@ -28,17 +28,17 @@ class Uses(NamedTuple):
     """Each variable with an attribute that is read straight from it."""
 
 
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
+def with_nested(code: CodeType) -> Iterator[CodeType]:
     yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
+            yield from with_nested(constant)
 
 
 @lru_cache(maxsize=4096)
 def uses(code: CodeType) -> Uses:
     names, assigned, attributes = set(), set(), set()
-    for part in _with_nested(code):
+    for part in with_nested(code):
         # The target of an assignment starts where the variable that it goes through does.
         loaded_at: dict[object, str] = {}
         last = None
@@ -60,7 +60,7 @@ def uses(code: CodeType) -> Uses:
 
 
 @cache
-def _library_directories() -> tuple[str, ...]:
+def library_directories() -> tuple[str, ...]:
     paths = [sysconfig.get_path(name) for name in ("stdlib", "platstdlib", "purelib", "platlib")]
     paths += [*site.getsitepackages(), site.getusersitepackages(), os.path.dirname(__file__)]
     return tuple(os.path.join(os.path.realpath(path), "") for path in paths)
@@ -73,4 +73,4 @@ def is_users(filename: str) -> bool:
         return False
     path = os.path.realpath(filename)
     is_installed = not {"site-packages", "dist-packages"}.isdisjoint(path.split(os.sep))
-    return not is_installed and not path.startswith(_library_directories())
+    return not is_installed and not path.startswith(library_directories())

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, overload
 
 from . import _native, _programs, _values
 from ._dataset import Dataset, count_of, prepare
@@ -17,8 +17,12 @@ if TYPE_CHECKING:
 
     from numpy.typing import DTypeLike, NDArray
 
+    from ._cached import Cached, DependsOn
+
     Duration = float | str | timedelta
     Path = str | os.PathLike[str]
+    P = ParamSpec("P")
+    R = TypeVar("R")
 
 _RAISE: Any = object()
 
@@ -215,6 +219,34 @@ class Store:
             return None
         dataset = Dataset(self._client.restore_dataset(path))
         return dataset if level is None else dataset.persist(level, ttl=ttl)
+
+    @overload
+    def cached(self, function: Callable[P, R], /) -> Cached[P, R]: ...
+
+    @overload
+    def cached(
+        self,
+        *,
+        level: str | _native.Level | None = None,
+        ttl: Duration | None = None,
+        ignore: Iterable[str] = (),
+        depends_on: DependsOn | Iterable[DependsOn] = (),
+        version: object = None,
+    ) -> Callable[[Callable[P, R]], Cached[P, R]]: ...
+
+    def cached(self, function: Any = _RAISE, /, **options: Any) -> Any:
+        """Makes a function compute each result once, across processes and restarts.
+
+        It runs again when its arguments, its code, the variables that it reads, its packages or
+        the files and names that it read have changed. `ignore` names arguments that do not count.
+        `depends_on` adds patterns of files, or a function whose result stands for what no process
+        can see. `version` replaces the tracking of code.
+        """
+        from ._cached import Cached
+
+        if function is _RAISE:
+            return lambda function: Cached(self, function, **options)
+        return Cached(self, function, **options)
 
     def source(self, partitions: int, read: Callable[[int], object]) -> Dataset:
         """A lazy dataset whose partitions are what `read` gives for each number."""

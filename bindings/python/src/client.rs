@@ -12,6 +12,7 @@ use pyo3::{prelude::*, pybacked::PyBackedStr};
 
 use crate::{
     buffers::{Draft, View},
+    cached::recording::{read_name, read_names},
     datasets::{self, Dataset},
     errors::{detached, to_python},
     options::{self, put_options},
@@ -22,7 +23,15 @@ use crate::{
 type Optional<'a, 'py> = Option<&'a Bound<'py, PyAny>>;
 
 #[pyclass(frozen, module = "blockd._native")]
-pub struct Client(blockd::Client);
+pub struct Client(pub blockd::Client);
+
+impl Client {
+    /// The client, once any cached call that is computing knows that it reads this name.
+    fn reading(&self, name: &str) -> &blockd::Client {
+        read_name(&self.0, name);
+        &self.0
+    }
+}
 
 #[pymethods]
 impl Client {
@@ -72,7 +81,7 @@ impl Client {
         timeout: Optional,
     ) -> PyResult<Bound<'py, PyAny>> {
         let timeout = timeout.map(options::duration).transpose()?.unwrap_or_default();
-        detached(py, || Fetched::new(self.0.wait_for(name, timeout)?))?.into_python(py)
+        detached(py, || Fetched::new(self.reading(name).wait_for(name, timeout)?))?.into_python(py)
     }
 
     /// A name that fails gives its exception.
@@ -82,8 +91,10 @@ impl Client {
         names: Vec<PyBackedStr>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let fetch = |value: blockd::Result<_>| value.and_then(Fetched::new);
-        let values: Vec<_> =
-            detached(py, || Ok(self.0.get_many(&names)?.into_iter().map(fetch).collect()))?;
+        let values: Vec<_> = detached(py, || {
+            names.iter().for_each(|name| read_name(&self.0, name));
+            Ok(self.0.get_many(&names)?.into_iter().map(fetch).collect())
+        })?;
         let convert = |value: blockd::Result<Fetched>| match value {
             Ok(value) => value.into_python(py),
             Err(error) => Ok(to_python(py, error).into_value(py).into_bound(py).into_any()),
@@ -92,11 +103,11 @@ impl Client {
     }
 
     fn table(&self, py: Python, name: &str) -> PyResult<Table> {
-        detached(py, || self.0.table(name)).map(Table)
+        detached(py, || self.reading(name).table(name)).map(Table)
     }
 
     fn view(&self, py: Python, name: &str) -> PyResult<View> {
-        detached(py, || self.0.get(name)).map(View::from)
+        detached(py, || self.reading(name).get(name)).map(View::from)
     }
 
     fn create(
@@ -112,15 +123,18 @@ impl Client {
     }
 
     fn contains(&self, py: Python, name: &str) -> PyResult<bool> {
-        detached(py, || self.0.contains(name))
+        detached(py, || self.reading(name).contains(name))
     }
 
     fn info(&self, py: Python, name: &str) -> PyResult<String> {
-        detached(py, || self.0.info(name)).map(to_json)
+        detached(py, || self.reading(name).info(name)).map(to_json)
     }
 
     fn names(&self, py: Python, prefix: &str) -> PyResult<Vec<String>> {
-        detached(py, || Ok(self.0.list(prefix)?.into_iter().map(|info| info.name).collect()))
+        detached(py, || {
+            read_names(&self.0, prefix);
+            Ok(self.0.list(prefix)?.into_iter().map(|info| info.name).collect())
+        })
     }
 
     fn delete(&self, py: Python, names: Vec<PyBackedStr>) -> PyResult<u64> {
@@ -133,7 +147,7 @@ impl Client {
     }
 
     fn checkpoint(&self, py: Python, name: &str, path: Option<PathBuf>) -> PyResult<OsString> {
-        detached(py, || Ok(self.0.checkpoint(name, path.as_deref())?.path().into()))
+        detached(py, || Ok(self.reading(name).checkpoint(name, path.as_deref())?.path().into()))
     }
 
     fn restore(
@@ -186,7 +200,7 @@ impl Client {
     }
 
     fn dataset(&self, py: Python, name: &str) -> PyResult<Dataset> {
-        detached(py, || self.0.dataset(name)).map(Dataset)
+        detached(py, || self.reading(name).dataset(name)).map(Dataset)
     }
 
     fn restore_dataset(&self, py: Python, path: PathBuf) -> PyResult<Dataset> {

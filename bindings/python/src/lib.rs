@@ -1,6 +1,7 @@
 //! The native half of the `blockd` package: the Rust client, with the GIL released.
 
 mod buffers;
+mod cached;
 mod checkpoints;
 mod client;
 mod datasets;
@@ -19,6 +20,10 @@ mod _native {
     #[pymodule_export]
     use crate::{
         buffers::{Draft, View},
+        cached::{
+            Note, Slot, check_put_options, hash_bytes, hash_rows,
+            recording::{Recording, pause_recording, read_file, watch_new_libraries},
+        },
         checkpoints::{read_checkpoint, write_checkpoint},
         client::{Client, Daemon},
         datasets::{Dataset, Lineage, Partitions},

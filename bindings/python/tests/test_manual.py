@@ -7,7 +7,7 @@ from support import run_python
 DOCS = Path(__file__).parents[3] / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "datasets.md"])
+@pytest.mark.parametrize("page", ["python.md", "datasets.md", "cached.md"])
 def test_examples_in_the_manual_run(page, default_daemon, tmp_path, monkeypatch):
     examples = re.findall(
         r"^```python\n(.*?)^```", (DOCS / page).read_text(), re.DOTALL | re.MULTILINE
