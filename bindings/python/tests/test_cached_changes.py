@@ -1,5 +1,8 @@
 """Each kind of change, with a new interpreter before it and another after it."""
 
+# Each case is a small program, which reads best in one piece.
+# ruff: noqa: E501
+
 import os
 import sqlite3
 import subprocess
@@ -40,7 +43,9 @@ def run(store, directory, cases, seed=0, cwd=None, env=None):
         store.socket,
     ]
     env = {**os.environ, "PYTHONHASHSEED": str(seed), **(env or {})}
-    done = subprocess.run(command, cwd=cwd or directory, env=env, capture_output=True, text=True)
+    done = subprocess.run(
+        command, cwd=cwd or directory, env=env, capture_output=True, text=True, check=False
+    )
     assert done.returncode == 0, done.stderr
     return dict(zip(cases, map(eval, done.stdout.splitlines()), strict=True))
 

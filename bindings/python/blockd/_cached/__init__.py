@@ -1,4 +1,4 @@
-"""Functions whose results are computed once, and again only when something that they used changes."""
+"""Functions that compute each result once, and again only when something it came from changes."""
 
 from __future__ import annotations
 

@@ -79,7 +79,7 @@ class Call:
 
     @unobserved
     def advance(self, may_block: bool) -> bool:
-        """Takes a step towards the result or the turn to compute it. Returns whether it is there."""
+        """Takes a step towards the result or the turn to compute it. Returns whether it has one."""
         if self.slot.try_turn():
             # Whoever had the turn last may have stored it.
             self.find()

@@ -88,9 +88,14 @@ def paths_in(answer: object) -> Iterator[str]:
     for item in answer if isinstance(answer, list | tuple | set) else [answer]:
         if isinstance(item, os.PathLike):
             yield os.fspath(item)
-        elif isinstance(item, str) and item.isprintable() and "://" not in item:
-            if os.path.splitext(item)[1][1:2].isalpha() or os.sep in item or os.path.exists(item):
-                yield item
+        elif isinstance(item, str) and _may_be_path(item):
+            yield item
+
+
+def _may_be_path(text: str) -> bool:
+    has_suffix = os.path.splitext(text)[1][1:2].isalpha()
+    is_local = text.isprintable() and "://" not in text
+    return is_local and (has_suffix or os.sep in text or os.path.exists(text))
 
 
 def read_matches(pattern: str) -> None:

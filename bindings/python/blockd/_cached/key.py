@@ -7,6 +7,7 @@ The walk is made at every call, since any variable may have changed.
 from __future__ import annotations
 
 import gc
+import inspect
 import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -245,7 +246,8 @@ class Key(Tokens):
         self.out.append(_main_as_one(cls.__module__))
         if self.follows_code:
             self.value((type(cls), *cls.__bases__))
-            self.out.append(repr(cls.__dict__.get("__annotations__") or {}).replace("__mp_", "__"))
+            annotations = re.sub(r"mp_(?=main__)| at 0x\w+", "", repr(_annotations(cls)))
+            self.out.append(annotations)
             self._members(cls.__qualname__, cls.__dict__)
 
     def _module(self, module: ModuleType) -> None:
@@ -298,6 +300,14 @@ class Key(Tokens):
     def text(self, arguments_end: int) -> str:
         """All keys for the same arguments start alike."""
         return (digest(self.out[:arguments_end]) + digest(self.out[arguments_end:])).hex()
+
+
+def _annotations(cls: type) -> object:
+    """A dataclass or a model behaves by them."""
+    try:
+        return inspect.get_annotations(cls)
+    except (NameError, ValueError):
+        return None
 
 
 def _contents(cell: Any) -> Any:
