@@ -121,7 +121,7 @@ def test_a_variable_that_changes_between_calls_is_seen(store):
 
 
 def test_a_frame_that_sql_names_is_seen(store, monkeypatch):
-    function = store.cached(lambda: duckdb.sql("select k from named_frame").fetchone()[0])
+    function = store.cached(lambda: duckdb.sql("select k from named_frame").fetchall()[0][0])
     for k in 1, 2:
         monkeypatch.setitem(globals(), "named_frame", pd.DataFrame({"k": [k]}))
         assert function() == k

@@ -19,7 +19,8 @@ _GLOBAL_LOADS = {"LOAD_GLOBAL", "LOAD_NAME", "LOAD_FROM_DICT_OR_GLOBALS"}
 _CELL_LOADS = {"LOAD_DEREF", "LOAD_CLASSDEREF", "LOAD_FROM_DICT_OR_DEREF"}
 _ATTRIBUTE_LOADS = {"LOAD_ATTR", "LOAD_METHOD"}
 _STORES_INTO = {"STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR"}
-_ADDERS = {"add", "append", "appendleft", "extend", "insert", "setdefault", "update"}
+# These return nothing.
+_ADDERS = {"add", "append", "appendleft", "extend", "insert", "update"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _FLAGS = ~inspect.CO_NESTED & 0x3FF
 
@@ -43,7 +44,7 @@ class Plan(NamedTuple):
     imports: tuple[tuple[str, int, tuple[str, ...]], ...]
     """The module, the number of leading dots, and the names after `from`."""
     names: frozenset[str]
-    """Every global and attribute that it mentions."""
+    """Every outer variable and attribute that it mentions."""
     written: frozenset[str]
     attributes_read: frozenset[str]
     attributes_written: frozenset[str]
@@ -102,14 +103,9 @@ def plan(code: CodeType) -> Plan:
     attributes_read, attributes_written = set[str](), set[str]()
     for part in with_nested(code):
         steps = _steps(part)
-        names.update(part.co_names)
+        names.update(part.co_names, part.co_freevars)
         stores = {_start(step) for step in steps if step.opname in _STORES_INTO}
         stores |= {_start(s) for s in steps if s.opname in ("STORE_GLOBAL", "STORE_DEREF")}
-        discarded = {
-            _start(step)
-            for step, after in zip(steps, steps[1:], strict=False)  # noqa: RUF007
-            if step.opname == "CALL" and after.opname == "POP_TOP"
-        }
         writing_until = 0
         for at, step in enumerate(steps):
             if step.opname in _GLOBAL_LOADS or step.opname in _CELL_LOADS:
@@ -117,7 +113,7 @@ def plan(code: CodeType) -> Plan:
                     lambda s: s.opname in _ATTRIBUTE_LOADS, steps[at + 1 : at + 9]
                 )
                 chain = tuple(attribute.argval for attribute in following)
-                adds = bool(chain) and chain[-1] in _ADDERS and _start(step) in discarded
+                adds = bool(chain) and chain[-1] in _ADDERS
                 write = "call" if adds else "store" if _start(step) in stores else ""
                 # `x.a += 1` copies x, to read and then to write.
                 is_copied = steps[at + len(chain) + 1].opname == "COPY"
@@ -138,6 +134,7 @@ def plan(code: CodeType) -> Plan:
     if not names.isdisjoint(_EVALUATORS):
         reads.update(dict.fromkeys(Read(word, False, (), "") for word in sorted(words)))
     used = uses(code)
-    written = used.assigned | {name for name, method in used.attributes if method in _ADDERS}
+    fillers = _ADDERS | {"setdefault"}
+    written = used.assigned | {name for name, method in used.attributes if method in fillers}
     sets: Any = map(frozenset, (names, written, attributes_read, attributes_written))
     return Plan(_behaviour(code), tuple(reads), tuple(imports), *sets)

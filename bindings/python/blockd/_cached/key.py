@@ -266,7 +266,7 @@ class Key(Tokens):
         values = [*map(_contents, function.__closure__ or ()), function.__defaults__]
         if wrapped := function.__dict__.get("__wrapped__"):
             # A decorator's settings count, and its caches and counts do not.
-            values = [it for it in values if callable(it) or type(it) in ATOMS or type(it) is tuple]
+            values = list(filter(_is_setting, values))
             values += wrapped, function.__dict__.get("registry")
         self.sequence([it for it in values if it is not _ABSENT])
 
@@ -308,6 +308,12 @@ def _annotations(cls: type) -> object:
         return inspect.get_annotations(cls)
     except (NameError, ValueError):
         return None
+
+
+def _is_setting(value: object) -> bool:
+    if isinstance(value, FunctionType):
+        return is_users(value.__code__.co_filename) or not value.__closure__
+    return callable(value) or type(value) in ATOMS or type(value) is tuple
 
 
 def _contents(cell: Any) -> Any:
