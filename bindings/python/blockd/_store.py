@@ -221,7 +221,7 @@ class Store:
         return dataset if level is None else dataset.persist(level, ttl=ttl)
 
     @overload
-    def cached(self, function: Callable[P, R], /) -> Cached[P, R]: ...
+    def cached(self, function: Callable[P, R]) -> Cached[P, R]: ...
 
     @overload
     def cached(
@@ -234,7 +234,7 @@ class Store:
         version: object = None,
     ) -> Callable[[Callable[P, R]], Cached[P, R]]: ...
 
-    def cached(self, function: Any = _RAISE, /, **options: Any) -> Any:
+    def cached(self, function: Any = _RAISE, **options: Any) -> Any:
         """Makes a function compute each result once, across processes and restarts.
 
         It runs again when its arguments, its code, the variables that it reads, its packages or

@@ -216,7 +216,7 @@ def test_a_harmless_edit_is_a_hit(edited, name):
 READS = {
     "open": "int(open('data/a.txt').read())",
     "pathlib": "int(pathlib.Path('data/a.txt').resolve().read_text())",
-    "mmap": "int(mmap.mmap(os.open('data/a.txt', os.O_RDONLY), 0, prot=mmap.PROT_READ)[:])",
+    "mmap": "int(mmap.mmap((h := open('data/a.txt')).fileno(), 0, prot=mmap.PROT_READ)[:])",
     "thread": "int(concurrent.futures.ThreadPoolExecutor().submit(open, 'data/a.txt').result().read())",
     "link": "int(open(os.path.realpath('current/a.txt')).read())",
     "absent": "1 + os.path.exists('data/new.txt')",
@@ -257,7 +257,7 @@ FILES = {name: reading(expression) for name, expression in READS.items()} | {
         "@store.cached\ndef g(): return int(open('data/a.txt').read())\ng()",
     ),
     "memoised": case(
-        "g()",
+        "os.getcwd() and g()",
         "import functools\n@functools.cache\ndef g(): return int(open('data/a.txt').read())\ng()",
     ),
     "subprocess": case(

@@ -60,7 +60,7 @@ class Cached(Generic[P, R]):
         self._options = level, ttl, ignore, depends_on, version
         self._store, self._client = store, store._client
         self._name, self._home = _place(inner)
-        self._is_async = inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(inner)
+        self._is_async = inspect.iscoroutinefunction(function)
         self._level, self._ttl, self._version = level, ttl, version
         _native.check_put_options(level, ttl)
         try:
@@ -109,8 +109,8 @@ class Cached(Generic[P, R]):
                     await asyncio.sleep(pause := min(2 * pause, _LONGEST_POLL_SECONDS))
                 if call.result is MISSING:
                     with call.computing():
-                        result = self.__wrapped__(*args, **kwargs)
-                        call.result = await result if inspect.isawaitable(result) else result
+                        function: Any = self.__wrapped__
+                        call.result = await function(*args, **kwargs)
             finally:
                 call.slot.end_turn()
         return call.result

@@ -72,8 +72,10 @@ class Call:
 
     def _lend_conditions(self, conditions: depends.Conditions, caller: Watch) -> None:
         conditions = dict(conditions)
-        for probe, *asked in zip(self.cached._probes, self._questions, self._answers, strict=True):
-            conditions |= probe.condition(*asked)
+        for probe, question, answer in zip(
+            self.cached._probes, self._questions, self._answers, strict=True
+        ):
+            conditions |= probe.condition(question, answer)
         for subject, state in conditions.items():
             caller.conditions.setdefault(subject, state)
 
@@ -142,7 +144,7 @@ class Call:
                 if label != "the result of depends_on":
                     self._warn(f"{reason}, which a hit would not repeat. Work on a copy.")
                 return self.text, reason
-            conditions = marshal.dumps(watched.conditions) if watched.conditions else b""  # type: ignore[arg-type]
+            conditions = marshal.dumps(watched.conditions) if watched.conditions else b""
             self._put(watched.recording, (conditions, marshal.dumps(parts)), cost_ns)
         except Warning:
             raise

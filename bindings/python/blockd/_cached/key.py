@@ -72,6 +72,7 @@ class Key(Tokens):
     def __init__(self, follows_code: bool = True) -> None:
         super().__init__()
         self.follows_code = follows_code
+        self.follows_memos = True
         self.plans: list[Plan] = []
         self.written: list[str] = []
         """The labels of the variables that the code itself fills in, as it does a memo."""
@@ -277,13 +278,13 @@ class Key(Tokens):
         self.value(type(value))
         public = {k: v for k, v in value.__dict__.items() if k[0] != "_" and type(v) in ATOMS}
         self.value((value.__wrapped__, public))
-        if hasattr(value, "cache_info") and hasattr(value.__wrapped__, "__code__"):
+        if self.follows_memos and hasattr(value, "cache_info"):
             self._memo(value)
 
     def _memo(self, memo: Any) -> None:
         """What `lru_cache` answers from memory shows no read, so the answers count instead."""
         inner = Key()
-        inner.seen[id(memo)] = ("memo",), memo
+        inner.follows_memos = False
         inner.value(memo.__wrapped__)
         if not any(_READS_OUTSIDE.match(name) for it in inner.plans for name in it.names):
             return

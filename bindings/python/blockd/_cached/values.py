@@ -76,7 +76,7 @@ class Tokens(ABC):
 
     def parts(self) -> dict[str, bytes]:
         """The digest of the tokens under each label."""
-        tokens = defaultdict(list)
+        tokens = defaultdict[str, list[object]](list)
         ends = [start for start, _ in self.marks[1:]] + [len(self.out)]
         for (start, label), end in zip(self.marks, ends, strict=True):
             tokens[label] += self.out[start:end]
@@ -87,7 +87,8 @@ class Tokens(ABC):
         return any(value is function for value in self.reached)
 
     def value(self, value: Any) -> None:
-        cls, out = type(value), self.out
+        cls: Any = type(value)
+        out = self.out
         if cls in ATOMS:
             is_long = cls is bytes and len(value) > _MAX_INLINE_BYTES
             out.append(("bytes", hash_bytes(value)) if is_long else value)

@@ -135,14 +135,15 @@ class _Environ(os._Environ[Any]):
             _read_variable(None)
         else:
             _copiers.add(code)
-        return _PLAIN_ENVIRON.__iter__(self)
+        names: Iterator[Any] = _PLAIN_ENVIRON.__iter__(self)
+        return names
 
 
 _PLAIN_ENVIRON: Any = os._Environ
 
 
 def _patch() -> None:
-    bootstrap: Any = importlib._bootstrap  # type: ignore[attr-defined]
+    bootstrap: Any = importlib._bootstrap
     load, load_library = bootstrap._load_unlocked, ctypes._dlopen  # type: ignore[attr-defined]
 
     def load_module(spec: Any) -> object:
