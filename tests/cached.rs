@@ -87,7 +87,7 @@ fn a_result_that_does_not_fit_is_returned_and_a_cheap_one_is_evicted_first() {
         let mut is_computed = false;
         let result = store.cached("f", key, Level::MEMORY_ONLY, || {
             is_computed = true;
-            Result::Ok(vec![1; bytes])
+            Ok::<_, Error>(vec![1; bytes])
         });
         assert_eq!(result.unwrap().len(), bytes);
         is_computed

@@ -61,7 +61,7 @@ impl Client {
     /// use blockd::{Client, Level};
     ///
     /// let store = Client::connect()?;
-    /// let render = || blockd::Result::Ok(vec![0; 1 << 20]);
+    /// let render = || Ok::<_, blockd::Error>(vec![0; 1 << 20]);
     /// let tile = store.cached("render", "zoom 3, x 1, y 4", Level::default(), render)?;
     /// # Ok::<(), blockd::Error>(())
     /// ```
