@@ -18,7 +18,7 @@ use super::{
 use crate::{
     protocol::{Found, Part, Place, Shown},
     shm::page_bytes,
-    types::{Error, ErrorKind, Info, Level, Meta, Result, Stats, Tier, TierStats, Tiers, Usage},
+    types::{Error, ErrorKind, Info, Level, Meta, Result, Reuse, Stats, Tier, TierStats, Tiers},
 };
 
 /// As many as stay in the cache until they are sent.
@@ -203,8 +203,8 @@ impl Store {
     pub fn info(&self, name: &str) -> Result<Info> {
         let index = self.index.read();
         let entry = self.live(name, index.get(name))?;
-        let usage = entry.drop_cost_ns().map(|cost_ns| Usage { hits: index.hits(name), cost_ns });
-        let info = Info { usage, ..entry.info(name.to_owned()) };
+        let reuse = entry.drop_cost_ns().map(|cost_ns| Reuse { hits: index.hits(name), cost_ns });
+        let info = Info { reuse, ..entry.info(name.to_owned()) };
         let Some(id) = entry.dataset() else { return Ok(info) };
         let dataset = index.graph.find(id)?;
         let (blocks, checkpoint) =

@@ -125,12 +125,12 @@ pub struct Info {
     /// In a cluster, the addresses of the daemons that hold it, or some of its partitions.
     pub copies: Vec<String>,
     /// What keeping it has been worth, if it is a computed block.
-    pub usage: Option<Usage>,
+    pub reuse: Option<Reuse>,
 }
 
 /// The use that has been made of a computed block.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Usage {
+pub struct Reuse {
     /// How often it has been read since the daemon started.
     pub hits: u64,
     /// How long it took to compute.
@@ -154,7 +154,7 @@ impl Info {
             expires_ms,
             partitions: None,
             copies: Vec::new(),
-            usage: None,
+            reuse: None,
         }
     }
 }

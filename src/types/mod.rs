@@ -18,7 +18,7 @@ pub mod units;
 mod usage;
 
 pub use error::{BoxError, Context, Error, ErrorKind, Result};
-pub use info::{Info, Kind, Meta, Stats, TierStats, Tiers, Usage};
+pub use info::{Info, Kind, Meta, Reuse, Stats, TierStats, Tiers};
 pub use interrupt::set_interrupt_check;
 pub(crate) use interrupt::{INTERRUPT_INTERVAL, check_interrupt};
 pub use level::{Level, Tier};

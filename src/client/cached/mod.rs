@@ -96,11 +96,11 @@ impl Client {
         for info in self.list(RESULT_PREFIX)? {
             let Some((function, _)) = slot::parse_value_name(&info.name) else { continue };
             let (total, saved_ns) = functions.entry(function.to_owned()).or_default();
-            let usage = info.usage.unwrap_or_default();
+            let reuse = info.reuse.unwrap_or_default();
             total.entries += 1;
             total.size += info.size;
-            total.hits += usage.hits;
-            *saved_ns += u128::from(usage.hits) * u128::from(usage.cost_ns);
+            total.hits += reuse.hits;
+            *saved_ns += u128::from(reuse.hits) * u128::from(reuse.cost_ns);
         }
         let finish = |(function, (total, saved_ns))| FunctionInfo {
             function,
