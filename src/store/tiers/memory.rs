@@ -225,3 +225,18 @@ pub fn split_off(ranges: &mut Ranges, bytes: u64) -> Ranges {
     });
     rest
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn budget_raised_a_thousandfold_still_takes_few_segments() {
+        let (memory, mut bytes) = (Memory::new(1 << 30), 0);
+        while bytes < 1 << 40 {
+            let segment = memory.add_segment().unwrap();
+            bytes += segment.end - segment.start;
+        }
+        assert!(memory.inodes().len() < 2 * SEGMENTS_IN_BUDGET as usize);
+    }
+}

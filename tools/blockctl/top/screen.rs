@@ -115,7 +115,7 @@ fn activity(state: &State) -> [String; 2] {
     let ever = report::percent(hits(stats), report::reads(stats));
     [
         format!("hit rate {now} now, {ever} in all   {misses}   {promotions}"),
-        format!("{spills}   {drops}   {computed}"),
+        format!("{spills}   {drops}   {computed}   index {}", show_size(stats.index_bytes)),
     ]
 }
 
