@@ -97,6 +97,14 @@ fn ls_sorts_and_filters() {
     ] {
         assert_eq!(column(&shell.json(&format!("ls --json {flags}")), "name"), names, "{flags}");
     }
+    let compute = || Ok::<_, blockd::Error>(vec![1]);
+    shell.client().cached("render", "key", Level::default(), compute).unwrap();
+    for (line, has_functions) in
+        [("ls --sort age", true), ("ls --cached", true), ("ls --lost", false)]
+    {
+        assert_eq!(shell.ok(line).contains("render"), has_functions, "{line}");
+    }
+    shell.fails("ls --cached --sort size", &["cannot be used with"]);
 }
 
 fn put_odd_names(shell: &Shell) {

@@ -89,7 +89,7 @@ pub enum Command {
         #[command(flatten)]
         selection: Selection,
         /// List only the cached functions
-        #[arg(long)]
+        #[arg(long, conflicts_with = "Selection")]
         cached: bool,
         /// Print JSON
         #[arg(long)]

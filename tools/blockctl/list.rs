@@ -27,7 +27,7 @@ pub fn run(client: &Client, prefix: &str, selection: &Selection, json: bool) -> 
     });
     let header = ["NAME", "KIND", "ROWS", "SIZE", "LEVEL", "STORED", "AGE", "TTL"];
     output::print(text::table(header, &[2, 3, 6, 7], rows))?;
-    crate::cached::append(client, prefix)
+    if selection.is_whole() { crate::cached::append(client, prefix) } else { Ok(()) }
 }
 
 fn stored(info: &Info) -> String {

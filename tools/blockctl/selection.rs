@@ -52,6 +52,12 @@ pub fn parse_tier(text: &str) -> Result<Tier, &'static str> {
 }
 
 impl Selection {
+    /// Whether it leaves nothing out.
+    pub fn is_whole(&self) -> bool {
+        let Self { limit, tier, level, kind, min_size, lost, .. } = self;
+        matches!((limit, tier, level, kind, min_size, lost), (None, None, None, None, None, false))
+    }
+
     /// Takes them in the order of their names, which then breaks ties.
     pub fn apply(&self, mut infos: Vec<Info>) -> Vec<Info> {
         infos.retain(|info| {

@@ -28,3 +28,18 @@ def test_usage_says_who_pins_an_array(store):
     usage = store.usage("weights")
     assert [share.pinned_by for share in usage.largest] == [[os.getpid()]]
     assert usage.clients[0].pins.off_heap >= weights.nbytes
+
+
+def test_usage_counts_cached_results_under_their_function():
+    with blockd.serve() as store:
+
+        @store.cached(level="MEMORY_ONLY")
+        def ones(count):
+            return np.ones(count)
+
+        results = [ones(count << 17) for count in (1, 2, 1, 2)]
+        usage = store.usage()
+    [share] = usage.largest
+    assert (share.kind, share.blocks, share.pinned_by) == ("function", 2, [os.getpid()])
+    assert share.name.endswith("ones")
+    assert share.stored.memory == usage.tiers.memory.stored >= sum(r.nbytes for r in results[:2])
