@@ -38,5 +38,5 @@ pub use client::{
 pub use client::{FunctionInfo, Note, Slot, Turn, digest};
 pub use types::{
     Blocks, BoxError, CheckpointInfo, Cluster, DatasetInfo, Error, ErrorKind, Health, Info, Kind,
-    Level, Meta, Peer, Result, Reuse, Stats, Tier, TierStats, Tiers, set_interrupt_check,
+    Level, Location, Meta, Peer, Result, Reuse, Stats, Tier, TierStats, Tiers, set_interrupt_check,
 };

@@ -34,6 +34,14 @@ pub trait Directory: Debug + Send + Sync {
     /// Makes or replaces a file. It is durable after [`Self::commit`].
     fn write(&self, name: &str, write: Writing) -> Result<()>;
 
+    /// As [`Self::write`], for any process: the file appears whole and durable, or not at all.
+    fn write_whole(&self, name: &str, write: Writing) -> Result<()> {
+        self.write(name, write)
+    }
+
+    /// Removes what a killed [`Self::write_whole`] has left.
+    fn tidy(&self) {}
+
     fn commit(&self, manifest: &[u8]) -> Result<()>;
 
     /// Removes the files, and what `claim` made. The error that ended the write matters more than

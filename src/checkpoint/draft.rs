@@ -33,13 +33,18 @@ impl Draft {
         Ok(Self { directory: directory.into(), begun_parts: AtomicUsize::new(1) })
     }
 
+    /// Says that so many parts may be written, by this process or by others.
+    pub fn expect_parts(&self, count: usize) {
+        self.begun_parts.fetch_max(count, Ordering::Relaxed);
+    }
+
     /// Makes a part of what `write` writes. It is durable once the draft is committed.
     pub fn write_part<T>(
         &self,
         number: usize,
         write: impl FnOnce(&mut dyn Write) -> Result<T>,
     ) -> Result<T> {
-        self.begun_parts.fetch_max(number + 1, Ordering::Relaxed);
+        self.expect_parts(number + 1);
         let mut written = None;
         let keep = |out: &mut dyn Write| write(out).map(|value| written = Some(value));
         self.directory.write(&part_file(number), Box::new(keep))?;
@@ -60,6 +65,7 @@ impl Draft {
 impl Drop for Draft {
     fn drop(&mut self) {
         if let begun @ 1.. = *self.begun_parts.get_mut() {
+            self.directory.tidy();
             // The first part goes last, since it is what keeps other writers out.
             let parts = (0..begun).rev().map(part_file);
             self.directory

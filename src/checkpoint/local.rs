@@ -26,6 +26,8 @@ const WRITE_BUFFER_BYTES: usize = 256 << 10;
 /// Marks a directory that has no manifest yet. Its writer keeps it locked.
 const UNFINISHED_FILE: &str = "unfinished";
 
+const ATTEMPT_SUFFIX: &str = ".attempt";
+
 /// The disk is set to work after this much, so that little is left for the final sync.
 const WRITEBACK_BYTES: u64 = 1 << 20;
 
@@ -149,6 +151,25 @@ impl Directory for Local {
         );
         write(&mut out)?;
         self.sync_earlier(Some(out.into_inner().map_err(io::IntoInnerError::into_error)?.file))
+    }
+
+    fn write_whole(&self, name: &str, write: Writing) -> Result<()> {
+        let attempt = format!("{name}.{}{ATTEMPT_SUFFIX}", uuid::Uuid::new_v4().simple());
+        let unshared =
+            "the directory is not on this machine. Use a path that every machine shares.";
+        if !self.path.join(UNFINISHED_FILE).exists() {
+            return Err(Error::invalid(unshared));
+        }
+        (self.write(&attempt, write).and_then(|()| self.sync_earlier(None)))
+            .and_then(|()| Ok(fs::rename(self.path.join(&attempt), self.path.join(name))?))
+            .inspect_err(|_| drop(fs::remove_file(self.path.join(&attempt))))
+    }
+
+    fn tidy(&self) {
+        let files = self.list().unwrap_or_default().into_keys();
+        let attempts =
+            files.filter(|name| name.starts_with(PART_PREFIX) && name.ends_with(ATTEMPT_SUFFIX));
+        attempts.for_each(|name| drop(fs::remove_file(self.path.join(name))));
     }
 
     fn commit(&self, manifest: &[u8]) -> Result<()> {

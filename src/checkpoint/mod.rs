@@ -33,7 +33,7 @@ mod write;
 
 pub(crate) use directory::resolve;
 pub use local::commit_file;
-pub use partitions::PartitionWriter;
+pub use partitions::{PartitionWriter, write_part};
 pub use read::Checkpoint;
 pub use report::{ColumnReport, PartReport, Report};
 pub use write::{Options, write_bytes, write_table};

@@ -1,21 +1,26 @@
 //! Writes a table one partition at a time, in any order and from any thread.
 
 use std::{
+    io::Write,
     path::Path,
     sync::{Mutex, PoisonError},
 };
 
 use arrow_array::{RecordBatch, RecordBatchIterator, RecordBatchReader};
 use arrow_schema::SchemaRef;
+use uuid::Uuid;
 
 use super::{
-    Checkpoint, Options,
+    Checkpoint, Options, directory,
     draft::Draft,
     manifest::{Manifest, part_file},
     write::cannot_write,
 };
 use crate::{
-    codec::{self, TableDecoder, TableEncoder, Tuning, container::Summary},
+    codec::{
+        self, TableDecoder, TableEncoder, Tuning,
+        container::{Owner, Summary},
+    },
     types::{Context, Error, Kind, Result},
 };
 
@@ -30,8 +35,10 @@ pub struct PartitionWriter {
 impl PartitionWriter {
     /// `path` must not exist, or must be an empty directory.
     pub fn create(path: &Path, partitions: usize, options: &Options) -> Result<Self> {
+        let draft = Draft::create(path).context(|| cannot_write(path))?;
+        draft.expect_parts(partitions);
         Ok(Self {
-            draft: Draft::create(path).context(|| cannot_write(path))?,
+            draft,
             manifest: Manifest::new(Kind::Table, None),
             tuning: Tuning::checkpoint(options.compact),
             written: Mutex::new(vec![None; partitions]),
@@ -53,13 +60,33 @@ impl PartitionWriter {
     }
 
     fn encode(&self, number: usize, batches: impl RecordBatchReader) -> Result<Summary> {
-        self.draft.write_part(number, |out| {
-            let mut encoder = TableEncoder::tuned(out, batches.schema(), self.tuning)?;
-            for batch in batches {
-                encoder.write(&batch?)?;
-            }
-            Ok(encoder.finish_as(Some(self.manifest.owner(number)))?.1)
-        })
+        let owner = self.manifest.owner(number);
+        self.draft.write_part(number, |out| encode(out, batches, self.tuning, owner))
+    }
+
+    /// Its directory, as an absolute path or a URL.
+    pub fn path(&self) -> &Path {
+        self.draft.directory.path()
+    }
+
+    /// With the path, what another process needs for [`write_part`].
+    pub fn id(&self) -> Uuid {
+        self.manifest.id
+    }
+
+    /// As [`Self::commit`], for partitions that other processes have written.
+    pub fn commit_gathered(mut self) -> Result<Checkpoint> {
+        self.draft.directory.tidy();
+        let (directory, manifest) = (&self.draft.directory, &self.manifest);
+        let written = self.written.get_mut().unwrap_or_else(PoisonError::into_inner);
+        for (number, place) in written.iter_mut().enumerate() {
+            let part = directory.open(&part_file(number)).and_then(TableDecoder::open);
+            let part = part
+                .context(|| format!("{}: {}", cannot_write(directory.path()), part_file(number)))?;
+            let (owner, summary) = part.identity();
+            *place = (owner == Some(manifest.owner(number))).then(|| (part.schema(), summary));
+        }
+        self.commit()
     }
 
     /// Makes it a checkpoint. A partition whose schema is not the common one, as when it is empty
@@ -90,4 +117,32 @@ impl PartitionWriter {
         self.manifest.schema = Some(common);
         self.draft.commit(&self.manifest)
     }
+}
+
+/// Writes one partition of the checkpoint that a [`PartitionWriter`] in any process has begun.
+pub fn write_part(
+    path: &Path,
+    id: Uuid,
+    number: usize,
+    batches: impl RecordBatchReader,
+) -> Result<()> {
+    let owner = Owner { checkpoint: id.into_bytes(), part: number as u64 };
+    let write =
+        |out: &mut dyn Write| encode(out, batches, Tuning::checkpoint(false), owner).map(drop);
+    (directory::at(path)
+        .and_then(|directory| directory.write_whole(&part_file(number), Box::new(write))))
+    .context(|| cannot_write(path))
+}
+
+fn encode(
+    out: &mut dyn Write,
+    batches: impl RecordBatchReader,
+    tuning: Tuning,
+    owner: Owner,
+) -> Result<Summary> {
+    let mut encoder = TableEncoder::tuned(out, batches.schema(), tuning)?;
+    for batch in batches {
+        encoder.write(&batch?)?;
+    }
+    Ok(encoder.finish_as(Some(owner))?.1)
 }

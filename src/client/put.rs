@@ -1,12 +1,13 @@
 //! Puts: one value, many at once, and a change of level.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::{
     Client, Source,
     connection::{Lease, unexpected},
     encode::{Encoded, encode},
     sink::Target,
+    source::Content,
     value::Stored,
 };
 use crate::{
@@ -118,7 +119,7 @@ impl<'a> Batch<'a> {
         Self { lease, items: Vec::new(), payload: Vec::new() }
     }
 
-    pub fn add(&mut self, name: &'a str, mode: Mode, level: Level, source: Source) -> Result<()> {
+    pub fn add(&mut self, name: &'a str, mut mode: Mode, level: Level, source: Source) -> Result<()> {
         check_name(name)?;
         // A connection has one draft, so the daemon must take it before the next is begun.
         let has_draft =
@@ -132,8 +133,13 @@ impl<'a> Batch<'a> {
         let may_overflow = level.use_disk() && !matches!(mode, Mode::Promote { .. });
         let target =
             Target { name, level, tier: level.home(), may_overflow, cost_ns: mode.drop_cost_ns() };
-        let kind = source.kind;
+        let (kind, is_stream) = (source.kind, matches!(source.content, Content::Stream(_)));
+        let started = is_stream.then(Instant::now);
         let Encoded { written, packed, size, rows } = encode(&mut self.lease, target, source)?;
+        // A stream is computed as it is stored.
+        if let (Mode::Computed(computed), Some(started)) = (&mut mode, started) {
+            computed.cost_ns += started.elapsed().as_nanos() as u64;
+        }
         if self.payload.is_empty() {
             self.payload = written.inline;
         } else {

@@ -138,7 +138,8 @@ impl Table {
         self.project(&codec::project(&self.stored_schema, columns)?)
     }
 
-    pub(super) fn project(&self, chosen: &[usize]) -> Result<Self> {
+    /// The same table with only the columns at these places.
+    pub fn project(&self, chosen: &[usize]) -> Result<Self> {
         let stored_schema = Arc::new(self.stored_schema.project(chosen)?);
         let stored =
             |&column: &usize| self.projection.as_ref().map_or(column, |earlier| earlier[column]);

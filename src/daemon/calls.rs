@@ -113,6 +113,7 @@ impl Calls {
             Request::Datasets(request) => {
                 server.change_datasets(request).map(|(infos, meta)| Reply::Datasets(infos, meta))
             }
+            Request::Locate { id, first } => server.locate(id, first).map(Reply::Locations),
             Request::Peers => server.peers().map(Reply::Peers),
             Request::ForgetPeer { address } => server.forget_peer(address).map(|()| Reply::Done),
             Request::Inquire(inquiry) => {

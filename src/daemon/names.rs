@@ -2,15 +2,19 @@
 
 use std::time::Duration;
 
+use uuid::Uuid;
+
 use super::server::Server;
 use crate::{
-    protocol::{DatasetRequest, Miss, Token},
+    protocol::{BlockId, DatasetRequest, Miss, Part, Token},
     store::{Held, Staged},
-    types::{self, DatasetInfo, Error, ErrorKind, Info, Level, Result},
+    types::{self, DatasetInfo, Error, ErrorKind, Info, Level, Location, Result},
 };
 
 /// A peer's put of a value with one copy wakes nobody here, so a waiting reader asks this often.
 const CLUSTER_WAIT: Duration = Duration::from_millis(50);
+
+const LOCATED_AT_ONCE: u32 = 4096;
 
 impl Server {
     /// Waits up to `wait` for the first name.
@@ -90,6 +94,18 @@ impl Server {
         let replicated = infos.iter_mut().filter(|info| info.level.replication() > 1);
         replicated.for_each(|info| info.under_replicated = info.partitions.stored);
         Ok((infos, meta))
+    }
+
+    pub fn locate(&self, id: Uuid, first: u32) -> Result<Vec<Option<Location>>> {
+        let numbers = first..self.store.spread(id)?.0.min(first.saturating_add(LOCATED_AT_ONCE));
+        let here = |number| {
+            let info =
+                self.store.info(&BlockId { dataset: id, part: Part::Partition, number }.name());
+            info.ok().map(|info| Location { daemons: Vec::new(), size: info.size })
+        };
+        let anywhere =
+            self.cluster.as_ref().and_then(|cluster| cluster.locate(id, numbers.clone()));
+        Ok(anywhere.unwrap_or_else(|| numbers.map(here).collect()))
     }
 
     pub fn peers(&self) -> Result<types::Cluster> {

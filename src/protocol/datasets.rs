@@ -25,6 +25,8 @@ pub struct Hold {
     pub token: Token,
     /// Whether its process has the dataset's functions.
     pub computes: bool,
+    /// Whether it keeps the partitions from being dropped.
+    pub pins: bool,
 }
 
 /// What a dataset is. Only a checkpoint changes it.
@@ -35,6 +37,8 @@ pub struct Shape {
     pub parents: Vec<Uuid>,
     /// How many shuffle outputs it has. A narrow dataset has none.
     pub shuffle_outputs: u32,
+    /// Whether its partitions are computed on any of the daemons.
+    pub is_spread: bool,
     pub checkpoint: Option<CheckpointInfo>,
 }
 
@@ -62,6 +66,7 @@ pub enum DatasetRequest {
     Open {
         id: Uuid,
         token: Token,
+        pins: bool,
     },
     Release(Vec<(Uuid, Token)>),
     /// Sets the level. With `keep`, its partitions are never dropped while it has a name.

@@ -9,7 +9,7 @@ use super::{COMPUTED_PREFIX, DatasetRequest, Inquiry, Miss, Report, Token};
 use crate::{
     shm::Extent,
     types::{
-        Cluster, DatasetInfo, Error, Info, Kind, Level, Meta, Result, Stats, Tier,
+        Cluster, DatasetInfo, Error, Info, Kind, Level, Location, Meta, Result, Stats, Tier,
         limits::MAX_NAME_BYTES,
     },
 };
@@ -111,6 +111,11 @@ pub enum Request<'a> {
         address: &'a str,
     },
     Inquire(Inquiry),
+    /// Where some of a dataset's partitions are, from `first` on.
+    Locate {
+        id: Uuid,
+        first: u32,
+    },
 }
 
 impl Request<'_> {
@@ -120,7 +125,13 @@ impl Request<'_> {
         matches!(self, Get { .. } | Check { .. } | Reserve { .. } | Info { .. } | List { .. })
             || matches!(
                 self,
-                Stats | Peers | Joined { .. } | Look { .. } | Unclaim { .. } | Datasets(_)
+                Stats
+                    | Locate { .. }
+                    | Peers
+                    | Joined { .. }
+                    | Look { .. }
+                    | Unclaim { .. }
+                    | Datasets(_)
             )
             || matches!(self, Inquire(_))
     }
@@ -213,6 +224,7 @@ pub enum Reply {
     Datasets(Vec<DatasetInfo>, Option<String>),
     Peers(Cluster),
     Report(Box<Report>),
+    Locations(Vec<Option<Location>>),
 }
 
 /// One value of a snapshot.

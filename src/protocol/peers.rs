@@ -87,6 +87,9 @@ pub struct Lent {
     pub level: Level,
     pub redone: u64,
     pub unpersisted: u64,
+    pub is_spread: bool,
+    /// Its partitions must not be dropped.
+    pub is_kept: bool,
     /// Only one at a path of the user's, which other machines may be able to read.
     pub checkpoint: Option<CheckpointInfo>,
     pub meta: Option<String>,

@@ -89,7 +89,7 @@ impl Plan {
             } else if dataset.record.checkpoint_bytes() > 0 {
                 self.record(index, id)?.shape.checkpoint = None;
             }
-        } else if !dataset.record.is_kept {
+        } else if !dataset.record.is_kept || dataset.record.guest.is_some() {
             self.protect(index, id, false)?;
         } else if has_checkpoint || holds.iter().all(|hold| hold.computes) {
             self.drop_blocks(index, id, Part::Partition);

@@ -35,8 +35,8 @@ impl Store {
             }
             DatasetRequest::Declare(new) => self.declare(new).map(|()| (None, false))?,
             DatasetRequest::Release(holds) => self.release(&holds).map(|()| (None, false))?,
-            DatasetRequest::Open { id, token } => {
-                self.hold(id, token).map(|()| (Some(id), true))?
+            DatasetRequest::Open { id, token, pins } => {
+                self.hold(id, token, pins).map(|()| (Some(id), true))?
             }
             DatasetRequest::Persist { id, level, ttl_ms, keep } => {
                 self.persist(id, level, ttl_ms, keep).map(|()| (Some(id), false))?
@@ -109,7 +109,7 @@ impl Store {
         Ok(())
     }
 
-    fn hold(&self, id: Uuid, token: Token) -> Result<()> {
+    fn hold(&self, id: Uuid, token: Token, pins: bool) -> Result<()> {
         self.commit_plan(|index| {
             let dataset = index.graph.find(id)?;
             // It is only remembered for its descendants' lineage.
@@ -117,7 +117,10 @@ impl Store {
                 return Err(graph::unknown());
             }
             let mut plan = Plan::default();
-            self.add_hold(plan.record(index, id)?, Hold { token, computes: false })?;
+            self.add_hold(plan.record(index, id)?, Hold { token, computes: false, pins })?;
+            if pins {
+                plan.protect(index, id, false)?;
+            }
             Ok(plan)
         })
         .map(drop)

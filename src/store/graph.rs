@@ -141,7 +141,8 @@ pub fn unknown() -> Error {
 }
 
 pub fn is_droppable(record: &Record, is_named: bool) -> bool {
-    record.checkpoint_bytes() > 0 || !(record.is_kept || is_named)
+    let is_pinned = record.holds.iter().any(|hold| hold.pins);
+    !is_pinned && (record.checkpoint_bytes() > 0 || !(record.is_kept || is_named))
 }
 
 #[derive(Default)]
@@ -187,10 +188,17 @@ impl Graph {
         if record.as_ref().is_some_and(|new| new.guest.is_some() && !new.is_held()) {
             self.loosened.push(id);
         }
+        // The peers may have it from before this daemon was wiped.
+        let is_own = |new: &Record| {
+            new.guest.is_none() && (new.shape.is_spread || new.level.replication() > 1)
+        };
+        self.has_lent_news |= record.as_ref().is_some_and(is_own)
+            && !dataset.as_ref().is_some_and(|old| is_own(&old.record));
         if let Some(old) = &dataset {
             let is_news = |new: &Record| {
                 new.revision() != old.record.revision()
                     || new.level != old.record.level
+                    || is_droppable(new, false) != is_droppable(&old.record, false)
                     || !new.is_held()
             };
             self.has_lent_news |=

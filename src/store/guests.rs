@@ -39,6 +39,8 @@ impl Dataset {
             level: *level,
             redone: *redone,
             unpersisted: *unpersisted,
+            is_spread: shape.is_spread,
+            is_kept: if guest.is_some() { self.record.is_kept } else { !self.is_droppable() },
             checkpoint: shape.checkpoint.clone().filter(|found| !found.automatic),
             meta: meta.clone().filter(|_| with_meta),
         })
@@ -52,7 +54,14 @@ impl Plan {
         check_partitions(partitions as usize)?;
         if index.graph.get(id).is_none() && !self.datasets.contains_key(&id) {
             let (label, parents) = (lent.label.clone(), Vec::new());
-            let shape = Shape { label, partitions, parents, shuffle_outputs: 0, checkpoint: None };
+            let shape = Shape {
+                label,
+                partitions,
+                parents,
+                shuffle_outputs: 0,
+                is_spread: lent.is_spread,
+                checkpoint: None,
+            };
             // If this daemon is its origin, it has let go of it.
             let guest = Some(Guest { origin: lent.origin.clone(), is_needed: lent.origin != *me });
             self.datasets.insert(
@@ -75,8 +84,11 @@ impl Plan {
             .clone()
             .map(|found| crate::CheckpointInfo { automatic: false, ..found });
         record.meta = lent.meta.clone().or(record.meta.take());
+        let was_kept = std::mem::replace(&mut record.is_kept, lent.is_kept);
         if is_outdated {
             self.drop_blocks(index, id, Part::Partition);
+        } else if was_kept != lent.is_kept && index.graph.get(id).is_some() {
+            self.protect(index, id, false)?;
         }
         Ok(true)
     }
@@ -128,10 +140,18 @@ impl Store {
         is_needed.then(|| *dataset.lend(id, me, false))
     }
 
+    /// How many partitions it has, and whether they are computed on any of the daemons.
+    pub fn spread(&self, id: Uuid) -> Result<(u32, bool)> {
+        let index = self.index.read();
+        let shape = &index.graph.find(id)?.record.shape;
+        Ok((shape.partitions, shape.is_spread))
+    }
+
     /// What a partition must have been redone to, if other daemons may have it.
     pub fn abroad(&self, id: Uuid) -> Option<u64> {
         let index = self.index.read();
         let record = &index.graph.get(id)?.record;
-        (record.guest.is_some() || record.level.replication() > 1).then_some(record.redone)
+        (record.guest.is_some() || record.shape.is_spread || record.level.replication() > 1)
+            .then_some(record.redone)
     }
 }

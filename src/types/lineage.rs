@@ -56,6 +56,15 @@ impl Blocks {
     }
 }
 
+/// Where a partition is stored.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Location {
+    /// The addresses of its holders. There are none unless the daemon has peers.
+    pub daemons: Vec<String>,
+    /// Its size before compression.
+    pub size: u64,
+}
+
 /// The checkpoint of a dataset.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct CheckpointInfo {

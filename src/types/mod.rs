@@ -22,7 +22,7 @@ pub use info::{Info, Kind, Meta, Reuse, Stats, TierStats, Tiers};
 pub use interrupt::set_interrupt_check;
 pub(crate) use interrupt::{INTERRUPT_INTERVAL, check_interrupt};
 pub use level::{Level, Tier};
-pub use lineage::{Blocks, CheckpointInfo, DatasetInfo};
+pub use lineage::{Blocks, CheckpointInfo, DatasetInfo, Location};
 pub use peers::{Cluster, Health, Peer};
 #[doc(hidden)]
 pub use per_process::PerProcess;

@@ -1,4 +1,4 @@
-"""Builds the wheel with maturin, after adding the two commands, which maturin cannot do itself."""
+"""Builds the wheel with maturin, after adding the two commands and the Spark connector."""
 
 import json
 import shutil
@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import maturin
+import spark_jar
 
 Settings = dict[str, Any] | None
 
@@ -23,6 +24,10 @@ def _scripts_directory() -> Iterator[Path]:
         yield _DATA / "scripts"
     finally:
         shutil.rmtree(_DATA)
+
+
+def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
+    return ["pyspark==4.3.*"] if spark_jar.has_java() else []
 
 
 def prepare_metadata_for_build_wheel(directory: str, config_settings: Settings = None) -> str:
@@ -40,11 +45,14 @@ def build_wheel(
 ) -> str:
     """`--config-settings profile=dev` builds quickly, for tests."""
     flags = ["--locked", f"--profile={(config_settings or {}).get('profile', 'release')}"]
-    build = ["cargo", "build", *flags, "--workspace", "--bin=blockd", "--bin=blockctl"]
+    build = ["cargo", "build", *flags, "--workspace", "--lib", "--bin=blockd", "--bin=blockctl"]
     messages = subprocess.check_output([*build, "--message-format=json-render-diagnostics"])
     with _scripts_directory() as scripts:
         for message in messages.splitlines():
-            if program := json.loads(message).get("executable"):
+            built = json.loads(message)
+            if program := built.get("executable"):
                 shutil.copy(program, scripts)
+            elif "filenames" in built and built["target"]["name"] == "blockd_spark":
+                spark_jar.build(Path(built["filenames"][0]))
         settings = {"maturin.build-args": " ".join(flags)}
         return str(maturin.build_wheel(directory, settings, metadata_directory))

@@ -15,6 +15,7 @@ mod picture;
 mod scan;
 mod shuffle;
 mod sources;
+mod spread;
 
 use std::{fmt, sync::Arc};
 
@@ -196,14 +197,22 @@ impl Dataset {
 
     /// One partition. Nothing is computed that it does not need.
     pub fn partition(&self, number: usize) -> Result<Table> {
-        if number >= self.partitions() {
-            let count = self.partitions();
-            return Err(Error::invalid(format!(
-                "there is no partition {number}: there are {count}"
-            )));
-        }
-        let number = number as u32;
+        let number = self.check_number(number)?;
         Ok(self.run(number..number + 1, Want::Batches, |_, table| Ok(table))?.0.swap_remove(0))
+    }
+
+    fn check_number(&self, number: usize) -> Result<u32> {
+        match self.partitions() {
+            count if number < count => Ok(number as u32),
+            count => {
+                Err(Error::invalid(format!("there is no partition {number}: there are {count}")))
+            }
+        }
+    }
+
+    /// Its partitions as one table, which reads them one at a time at each scan.
+    pub fn table(&self) -> Result<Table> {
+        Table::of_dataset(self.clone())
     }
 
     /// Its partitions in order, computed a few at a time.

@@ -72,6 +72,7 @@ pub struct Node {
     pub partitions: u32,
     /// Whether it was opened by name, from another process.
     pub is_borrowed: bool,
+    pub is_spread: bool,
     /// Whether even one partition may be work for several threads.
     pub follows_shuffle: bool,
     pub children: AtomicUsize,
@@ -98,6 +99,7 @@ impl Node {
             client: client.clone(),
             partitions,
             is_borrowed: false,
+            is_spread: false,
             follows_shuffle,
             children,
             serial: next_serial(),
@@ -210,9 +212,10 @@ impl Node {
                 partitions: self.partitions,
                 parents: parents.map(|parent| parent.id).collect(),
                 shuffle_outputs,
+                is_spread: self.is_spread,
                 checkpoint: state.checkpoint.as_ref().map(|(info, _)| info.clone()),
             };
-            let hold = Hold { token, computes: !self.is_borrowed };
+            let hold = Hold { token, computes: !self.is_borrowed, pins: false };
             Declaration { id: self.id, shape, level: state.level.unwrap_or(Level::NONE), hold }
         }))
     }

@@ -58,7 +58,7 @@ impl Dataset {
                 .map(|()| self.clone());
         };
         // Stands in for the name until there is one, so that what is filled meanwhile is kept.
-        let _reader = node.client.borrow_dataset(node.id)?;
+        let _reader = node.client.borrow_dataset(node.id, false)?;
         self.mark(level, None, true)?;
         if !now.names.contains(&name) && node.client.contains(&name)? {
             self.run(0..node.partitions, Want::Rows, |_, _| Ok(()))?;
@@ -129,17 +129,17 @@ impl Client {
     pub(in crate::client) fn open_dataset(&self, id: Uuid) -> Result<Dataset> {
         match Node::named(id).filter(|node| node.client.socket() == self.socket()) {
             Some(node) => Ok(Dataset(node)),
-            None => self.borrow_dataset(id),
+            None => self.borrow_dataset(id, false),
         }
     }
 
-    fn borrow_dataset(&self, id: Uuid) -> Result<Dataset> {
+    pub(super) fn borrow_dataset(&self, id: Uuid, pins: bool) -> Result<Dataset> {
         let mut node = Node::new(self, "", 1, None);
         (node.id, node.is_borrowed) = (id, true);
         let (mut infos, meta) = self.as_holder(|holder| {
             node.held_by.store(holder, Ordering::Relaxed);
             let token = Token { holder, serial: node.serial };
-            self.ask_of_datasets(DatasetRequest::Open { id, token })
+            self.ask_of_datasets(DatasetRequest::Open { id, token, pins })
         })?;
         let info = infos.pop().ok_or_else(unexpected)?;
         node.partitions = info.partitions.count;

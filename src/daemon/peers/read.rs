@@ -1,8 +1,12 @@
 //! Reads that may need another daemon's word, or its bytes.
 
+use std::ops::Range;
+
+use uuid::Uuid;
+
 use super::{
     Cluster,
-    members::write_quorum,
+    members::{active, write_quorum},
     poll::{Poll, Verdict, unexpected},
 };
 use crate::{
@@ -11,7 +15,9 @@ use crate::{
         peers::{Answer, Ask, Head, Subject},
     },
     store::{Held, Staged, lost, not_found},
-    types::{Context, DatasetInfo, Error, ErrorKind, Info, Result, limits::MAX_BATCH_NAMES},
+    types::{
+        Context, DatasetInfo, Error, ErrorKind, Info, Location, Result, limits::MAX_BATCH_NAMES,
+    },
 };
 
 /// A read starts again when the version that it chose is replaced before its bytes are fetched.
@@ -183,6 +189,29 @@ impl Cluster {
         Ok(self.fetch(name, head, &holders, true)?.map(|staged| staged.into_held(head)))
     }
 
+    /// Learns of a dataset from the peer that has its lineage, if one does.
+    pub(super) fn admit_from_origin(&self, id: Uuid) -> Result<()> {
+        let view = self.view();
+        for answer in self.ask_all(&view, &active(&view), &Ask::Datasets(vec![id])) {
+            if let Ok(Answer::Datasets { needed, .. }) = answer
+                && let [Some(lent)] = &needed[..]
+            {
+                return self.store.admit_guest(lent, &self.origin);
+            }
+        }
+        Ok(())
+    }
+
+    /// There are none if only this daemon can have the dataset's partitions.
+    pub fn locate(&self, id: Uuid, numbers: Range<u32>) -> Option<Vec<Option<Location>>> {
+        let mut places = Vec::new();
+        self.for_each_partition(id, numbers, self.store.abroad(id)?, |head, holders| {
+            let daemons = self.addresses(holders.iter().copied());
+            places.push(head.map(|head| Location { daemons, size: head.meta.size }));
+        });
+        Some(places)
+    }
+
     pub fn info(&self, name: &str) -> Result<Info> {
         if self.are_private(&[name]) {
             let info = self.store.info(name)?;
@@ -213,7 +242,7 @@ impl Cluster {
             Info { stored, level: lent.level, partitions: Some(lent.partitions), ..info };
         let (mut rows, mut size, mut is_whole, mut members) =
             (0, 0, true, vec![false; self.links.len()]);
-        self.for_each_partition(lent.id, lent.partitions, lent.redone, |head, holders| {
+        self.for_each_partition(lent.id, 0..lent.partitions, lent.redone, |head, holders| {
             head.inspect(|head| (rows, size) = (rows + head.meta.rows, size + head.meta.size));
             is_whole &= head.is_some();
             holders.iter().for_each(|&member| members[member] = true);
@@ -228,15 +257,15 @@ impl Cluster {
 
     fn for_each_partition(
         &self,
-        dataset: uuid::Uuid,
-        partitions: u32,
+        dataset: Uuid,
+        numbers: Range<u32>,
         redone: u64,
         mut visit: impl FnMut(Option<&Head>, &[usize]),
     ) {
         let name = |number| BlockId { dataset, part: Part::Partition, number }.name();
         let page = MAX_BATCH_NAMES as u32 / 100;
-        for first in (0..partitions).step_by(page as usize) {
-            let names: Vec<_> = (first..partitions.min(first + page)).map(name).collect();
+        for first in numbers.clone().step_by(page as usize) {
+            let names: Vec<_> = (first..numbers.end.min(first + page)).map(name).collect();
             let poll = self.poll(&names);
             for at in 0..names.len() {
                 let is_current = |head: &&Head| head.lent().is_some_and(|of| of.redone == redone);
@@ -250,9 +279,14 @@ impl Cluster {
     pub fn count_copies(&self, datasets: &mut [DatasetInfo]) {
         for info in datasets.iter_mut().filter(|info| info.level.replication() > 1) {
             let (wanted, mut short) = (usize::from(info.level.replication()), 0);
-            self.for_each_partition(info.id, info.partitions.count, info.redone, |_, holders| {
-                short += u32::from((1..wanted).contains(&holders.len()));
-            });
+            self.for_each_partition(
+                info.id,
+                0..info.partitions.count,
+                info.redone,
+                |_, holders| {
+                    short += u32::from((1..wanted).contains(&holders.len()));
+                },
+            );
             info.under_replicated = short;
         }
     }

@@ -354,6 +354,12 @@ impl Cluster {
                 self.count_copies(&mut infos);
                 Ok((infos, meta))
             }
+            &DatasetRequest::Open { id, .. } => {
+                if self.store.spread(id).is_err() {
+                    self.admit_from_origin(id)?;
+                }
+                self.store.change_datasets(request)
+            }
             &DatasetRequest::Unpersist { id, .. } => {
                 let infos = describe(id)?;
                 let names = infos
@@ -366,7 +372,9 @@ impl Cluster {
             }
             DatasetRequest::Commit { id, name: Some(naming), .. } => {
                 let (name, infos) = (naming.name.clone(), describe(*id)?);
-                if infos.iter().all(|info| info.level.replication() == 1) {
+                if !self.store.spread(*id)?.1
+                    && infos.iter().all(|info| info.level.replication() == 1)
+                {
                     return self.replace_shared(&[&name], || self.store.change_datasets(request));
                 }
                 let poll = self.poll_to_write(&[&name]);

@@ -1,0 +1,83 @@
+package org.apache.spark.sql.blockd
+
+import org.apache.spark.sql.{DataFrame, SaveMode}
+import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
+import org.apache.spark.sql.classic.{Dataset, SparkSession}
+import org.apache.spark.sql.types.DataType
+
+/** Keeps DataFrames in blockd. `docs/spark.md` describes each call. */
+object Blockd {
+
+  /** The same rows, stored as they are first computed. A `name` may be null. */
+  def persist(df: DataFrame, level: String = "MEMORY_AND_DISK", name: String = null): DataFrame = {
+    val (spark, plan) = unpack(df)
+    val isTaken = versionOf(Option(name), level).nonEmpty
+    val persisted = new Persisted(spark, plan, level, Option(name))
+    // Until it is filled, its name would give the rows of some earlier query.
+    if (isTaken) persisted.prepare()
+    spark.experimental.synchronized {
+      val strategies = spark.experimental.extraStrategies
+      if (!strategies.contains(PersistedStrategy)) spark.experimental.extraStrategies = PersistedStrategy +: strategies
+    }
+    Dataset.ofRows(spark, PersistedRelation(plan.output, persisted))
+  }
+
+  /** Frees what `persist` stored, its name included. The DataFrame goes on working. */
+  def unpersist(df: DataFrame): DataFrame = df.queryExecution.analyzed match {
+    case PersistedRelation(_, persisted) =>
+      persisted.unpersist()
+      df
+    case _ => throw new BlockdException("Invalid", "give unpersist the DataFrame that persist returned")
+  }
+
+  /** Writes it to a new path that every executor shares, and returns a DataFrame that reads that. */
+  def checkpoint(df: DataFrame, path: String): DataFrame = {
+    val (spark, plan) = unpack(df)
+    val source = Feed.source(spark, plan)
+    val begun = Native.ask("begin_checkpoint", "path" -> path, "partitions" -> source.getNumPartitions)
+    val (handle, id, absolute) = (begun.get("handle").asLong, begun.get("id").asText, begun.get("path").asText)
+    try {
+      Feed.writeAll(source, plan.schema, number =>
+        Native.json(Map("kind" -> "checkpoint", "path" -> absolute, "id" -> id, "number" -> number)))
+      Native.ask("commit_checkpoint", "handle" -> handle)
+    } finally Native.close(handle)
+    spark.read.format("blockd").option("checkpoint", absolute).load()
+  }
+
+  private[blockd] def save(df: DataFrame, name: String, level: String, mode: SaveMode): Unit = {
+    val before = versionOf(Some(name), level)
+    (mode, before) match {
+      case (SaveMode.Ignore, Some(_)) =>
+      case (SaveMode.ErrorIfExists, Some(_)) =>
+        throw new BlockdException("Invalid", s""""$name" already exists. Use mode("overwrite") or mode("append").""")
+      case _ =>
+        val (spark, plan) = unpack(if (mode == SaveMode.Append && before.nonEmpty) appended(df, name) else df)
+        val version = new Version(Feed.source(spark, plan), plan.schema, "Spark write", level)
+        try {
+          version.fill()
+          if (mode != SaveMode.Overwrite && versionOf(Some(name), level) != before) {
+            throw new BlockdException("Invalid", s""""$name" was written by another job meanwhile. Write it again.""")
+          }
+          version.publish(name)
+        } finally version.close()
+    }
+  }
+
+  private def appended(df: DataFrame, name: String): DataFrame = {
+    val old = df.sparkSession.read.format("blockd").load(name)
+    val both = old.unionByName(df)
+    if (!DataType.equalsIgnoreNullability(both.schema, old.schema)) {
+      throw new BlockdException("Invalid", s"""cannot append ${df.schema.toDDL} to "$name", which has ${old.schema.toDDL}""")
+    }
+    both
+  }
+
+  private def versionOf(name: Option[String], level: String): Option[String] =
+    Option(Native.ask("probe", "daemon" -> Native.daemon, "level" -> level, "name" -> name).textValue)
+
+  private def unpack(df: DataFrame): (SparkSession, LogicalPlan) = {
+    if (df.isStreaming) throw new BlockdException("Invalid", "a stream cannot be stored. Use foreachBatch.")
+    df.schema.foreach(Schemas.toArrow)
+    (df.queryExecution.sparkSession, df.queryExecution.commandExecuted)
+  }
+}
