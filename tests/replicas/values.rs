@@ -44,9 +44,7 @@ fn put_returns_with_every_copy_held_at_its_level_and_counted() {
 fn second_copies_spread_over_the_peers() {
     let cluster = Cluster::start(3, "");
     let names: Vec<_> = (0..200).map(|number| number.to_string()).collect();
-    cluster[0]
-        .put_many(names.iter().map(|name| (&**name, &**name)), level("MEMORY_ONLY_2"))
-        .unwrap();
+    names.iter().for_each(|name| cluster[0].put(name, &**name, level("MEMORY_ONLY_2")).unwrap());
     let copies: Vec<_> = cluster[1].peers().unwrap().peers.iter().map(|peer| peer.copies).collect();
     assert!(
         copies[0] == 200 && copies[1] + copies[2] == 200 && copies[1].abs_diff(100) < 40,

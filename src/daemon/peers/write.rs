@@ -4,7 +4,6 @@
 //! changed nothing. Those that hold bytes install first, so a head is never without them.
 
 use std::{
-    collections::BTreeMap,
     sync::atomic::Ordering,
     thread,
     time::{Duration, Instant, SystemTime},
@@ -91,7 +90,6 @@ impl Cluster {
         }
         let owned: Vec<_> = staged.iter().map(|one| one.name().to_owned()).collect();
         let names: Vec<_> = owned.iter().map(String::as_str).collect();
-        // One put has one level.
         if staged.iter().any(|one| one.level().replication() > 1) {
             return self.replicate(&names, staged);
         }
@@ -101,7 +99,7 @@ impl Cluster {
     fn replicate(&self, names: &[&str], staged: Vec<Staged>) -> Result<usize> {
         let poll = self.poll_to_write(names);
         self.check_writable(&poll, names)?;
-        let (mut calls, mut heads) = (BTreeMap::new(), Vec::new());
+        let mut heads = Vec::new();
         for (at, one) in staged.iter().enumerate() {
             let mut head = self.store.head_of_staged(one);
             if let Mode::Move { version } = one.mode() {
@@ -118,20 +116,19 @@ impl Cluster {
                     ..old.clone()
                 };
             }
-            let wanted = usize::from(one.level().replication()) - 1;
-            if let Some(cause) =
-                self.stage(&poll, &mut calls, names[at], &head, &one.copy(), wanted)
-            {
-                let what = format!("cannot store {:?} at {}", names[at], one.level());
-                return Err(match cause {
-                    Some(cause) if cause.kind() == ErrorKind::StoreFull => cause,
-                    Some(cause) => {
-                        Error::new(ErrorKind::NotEnoughReplicas, format!("{what}: {cause}"))
-                    }
-                    None => poll.refusal(ErrorKind::NotEnoughReplicas, what),
-                });
-            }
             heads.push((names[at].to_owned(), head));
+        }
+        // One put has one level.
+        let (level, copies) = (staged[0].level(), Vec::from_iter(staged.iter().map(Staged::copy)));
+        let wanted = usize::from(level.replication()) - 1;
+        let (calls, refusal) = self.stage(&poll, &heads, &copies, wanted);
+        if calls.len() < wanted {
+            let what = format!("cannot store {:?} at {level}", names[0]);
+            return Err(match refusal {
+                Some(cause) if cause.kind() == ErrorKind::StoreFull => cause,
+                Some(cause) => Error::new(ErrorKind::NotEnoughReplicas, format!("{what}: {cause}")),
+                None => poll.refusal(ErrorKind::NotEnoughReplicas, what),
+            });
         }
         let stamp = self.next_stamp();
         for (_, head) in heads.iter_mut().filter(|(_, head)| head.moves.is_none()) {
@@ -141,43 +138,37 @@ impl Cluster {
         self.install(&poll, heads, calls, Some(staged)).map(|()| count)
     }
 
-    /// Sends a copy to `wanted` peers. If it cannot, it returns why the last refused, if one did.
-    fn stage<'a>(
-        &'a self,
+    /// Sends the copies to `wanted` peers. Returns those that took them, and why the last other
+    /// refused.
+    ///
+    /// Each gets all of them, since it will install all of their heads at once.
+    fn stage(
+        &self,
         poll: &Poll,
-        calls: &mut BTreeMap<usize, Call<'a>>,
-        name: &str,
-        head: &Head,
-        copy: &Copy,
-        mut wanted: usize,
-    ) -> Option<Option<Error>> {
-        let ask = Ask::Stage { name: name.into(), head: head.clone(), body: copy.body() };
-        let peers = self.ranked(name, poll.voters().filter(|&member| member != self.me));
-        let mut refusal = None;
+        heads: &[(String, Head)],
+        copies: &[Copy],
+        wanted: usize,
+    ) -> (Vec<Call<'_>>, Option<Error>) {
+        let peers = self.ranked(&heads[0].0, poll.voters().filter(|&member| member != self.me));
+        let (mut calls, mut refusal) = (Vec::new(), None);
         for (tried, &member) in peers.iter().enumerate() {
-            if wanted == 0 || wanted > peers.len() - tried {
+            if calls.len() == wanted || calls.len() + peers.len() - tried < wanted {
                 break;
             }
-            let had_others = calls.contains_key(&member);
-            let call = calls.remove(&member).map_or_else(|| self.call(member), Ok);
-            match call.and_then(|call| send_copy(call, &poll.view, &ask, copy)) {
-                Ok((call, answer)) => {
-                    if let Answer::Failed(cause) = answer {
-                        refusal = Some(Error::new(
-                            cause.kind(),
-                            format!("on {}, {cause}", call.link().address),
-                        ));
-                    } else {
-                        wanted -= 1;
-                    }
-                    calls.insert(member, call);
+            let staged = self.call(member).and_then(|mut call| {
+                for ((name, head), copy) in heads.iter().zip(copies) {
+                    let ask =
+                        Ask::Stage { name: name.clone(), head: head.clone(), body: copy.body() };
+                    send_copy(&mut call, &poll.view, &ask, copy)?;
                 }
-                // What was staged there before has gone with the connection.
-                Err(cause) if had_others => return Some(Some(cause)),
+                Ok(call)
+            });
+            match staged {
+                Ok(call) => calls.push(call),
                 Err(cause) => refusal = Some(cause),
             }
         }
-        (wanted > 0).then_some(refusal)
+        (calls, refusal)
     }
 
     /// Installs heads on the peers that have staged bytes, then here unless there is no `staged`,
@@ -186,16 +177,18 @@ impl Cluster {
         &self,
         poll: &Poll,
         heads: Vec<(String, Head)>,
-        calls: BTreeMap<usize, Call>,
+        calls: Vec<Call>,
         staged: Option<Vec<Staged>>,
     ) -> Result<()> {
-        let others: Vec<_> =
-            poll.voters().filter(|m| *m != self.me && !calls.contains_key(m)).collect();
+        let others: Vec<_> = poll
+            .voters()
+            .filter(|m| *m != self.me && calls.iter().all(|call| call.member != *m))
+            .collect();
         let (ask, mut taken, mut failure) =
             (Ask::Install { heads, is_new: true }, calls.len() + 1, None);
         let has_holders = !calls.is_empty();
         // One that fails may have installed the head, so the rest go on, to give it its bytes.
-        for mut call in calls.into_values() {
+        for mut call in calls {
             match call.ask(&poll.view, &ask) {
                 Ok(_) => call.finish(),
                 Err(cause) => failure = Some(cause),
@@ -239,11 +232,11 @@ impl Cluster {
         for (name, copy) in copies.into_iter().filter(|_| count > 0) {
             let poll = self.poll(&[&name]);
             let Some(head) = poll.own(0) else { continue };
-            let (mut calls, wanted) =
-                (BTreeMap::new(), usize::from(head.meta.level.replication()) - 1);
-            self.stage(&poll, &mut calls, &name, head, &copy, wanted.min(poll.ballots.len() - 1));
-            let ask = Ask::Install { heads: vec![(name, head.clone())], is_new: true };
-            for mut call in calls.into_values() {
+            let wanted = usize::from(head.meta.level.replication()).min(poll.ballots.len()) - 1;
+            let heads = vec![(name, head.clone())];
+            let (calls, _) = self.stage(&poll, &heads, &[copy], wanted);
+            let ask = Ask::Install { heads, is_new: true };
+            for mut call in calls {
                 if call.ask(&poll.view, &ask).is_ok() {
                     call.finish();
                 }
@@ -271,7 +264,7 @@ impl Cluster {
         heads.retain_mut(|(_, head)| {
             own.next().flatten().map(|own| head.created_ms = own.created_ms).is_some()
         });
-        self.install(&poll, heads, BTreeMap::new(), None).map(|()| outcome)
+        self.install(&poll, heads, Vec::new(), None).map(|()| outcome)
     }
 
     fn deletes(&self, poll: &Poll, names: &[&str]) -> Vec<(String, Head)> {
@@ -319,7 +312,7 @@ impl Cluster {
             Verdict::Private(..) | Verdict::Doubtful => true,
         };
         let count = (0..names.len()).filter(exists).count();
-        self.install(&poll, self.deletes(&poll, &names), BTreeMap::new(), Some(Vec::new()))?;
+        self.install(&poll, self.deletes(&poll, &names), Vec::new(), Some(Vec::new()))?;
         Ok(count)
     }
 
@@ -402,20 +395,17 @@ impl Cluster {
     }
 }
 
-/// The connection is lost on an error, and with it whatever else was staged.
-fn send_copy<'a>(
-    mut call: Call<'a>,
-    view: &View,
-    ask: &Ask,
-    copy: &Copy,
-) -> Result<(Call<'a>, Answer)> {
+fn send_copy(call: &mut Call, view: &View, ask: &Ask, copy: &Copy) -> Result<()> {
     let mut send = || {
         call.send(view, ask)?;
         copy.export(&mut call.wire)?;
         call.receive()
     };
     match send() {
-        Ok(answer) => Ok((call, answer)),
+        Ok(Answer::Failed(cause)) => {
+            Err(Error::new(cause.kind(), format!("on {}, {cause}", call.link().address)))
+        }
+        Ok(_) => Ok(()),
         Err(cause) => Err(call.fail(cause)),
     }
 }
