@@ -385,7 +385,7 @@ impl Cluster {
                 self.install(
                     &poll,
                     shared.into_iter().collect(),
-                    BTreeMap::new(),
+                    Vec::new(),
                     Some(Vec::new()),
                 )?;
                 Ok(outcome)

@@ -1,0 +1,173 @@
+"""One JVM and one daemon."""
+
+import datetime
+import decimal
+
+import duckdb
+import polars as pl
+import pyarrow as pa
+import pytest
+from pyspark.sql import functions as f
+from runs import blocks, counted, eventually, take, total
+
+import blockd
+from blockd.spark import checkpoint, persist, unpersist
+
+TYPES = {
+    "flag": "id % 2 = 0",
+    "tiny": "tinyint(id)",
+    "small": "smallint(-id)",
+    "int": "int(id)",
+    "single": "float(id / 3)",
+    "double": "if(id = 1, double('nan'), id / 3)",
+    "money": "cast(-id / 8 as decimal(12, 3))",
+    "vast": "cast(id as decimal(38, 5)) * 1000000000000000000000",
+    "text": "repeat('é😀', int(id))",
+    "collated": "string(id) collate UTF8_LCASE",
+    "bytes": "unhex(repeat('00ff', int(id)))",
+    "day": "date_add(date'1582-10-01', int(id))",
+    "instant": "timestamp_micros(id * 86400000001 - 99)",
+    "wall": "timestampadd(hour, id, timestamp_ntz'2024-03-31 00:30:00.000001')",
+    "months": "make_ym_interval(1, int(id))",
+    "span": "make_dt_interval(int(id), 1, 2, 3.5)",
+    "calendar": "make_interval(0, 1, 0, int(id), 0, 0, 1.5)",
+    "nothing": "null",
+    "variant": "parse_json(concat('{\"a\": [', id, ']}'))",
+    "list": "array(array(id, null), null, array())",
+    "map": "map(string(id), named_struct('at', timestamp_micros(id)), 'none', null)",
+    "record": "named_struct('a', id, 'b', array('x', null), 'c', cast(id as decimal(5, 1)))",
+}
+
+
+@pytest.fixture(scope="module")
+def store():
+    with blockd.serve(memory="64MiB") as store:
+        yield store
+
+
+@pytest.fixture(scope="module")
+def spark(application, store):
+    with application(store.socket) as spark:
+        yield spark
+    eventually(lambda: store.stats().datasets == len(store.list()) == blocks(store) == 0)
+
+
+@pytest.fixture(autouse=True)
+def no_names(store):
+    yield
+    store.delete(*store.list())
+
+
+def test_every_type_comes_back_from_the_store_a_name_and_a_checkpoint(spark, tmp_path):
+    columns = (f"if(id % 5 = 3, null, {value}) as `{name}`" for name, value in TYPES.items())
+    df = spark.range(0, 40, numPartitions=2).selectExpr("id", *columns)
+
+    def shown(df):
+        return df._jdf.showString(100, 0, False), df.schema.json()
+
+    expected = shown(df)
+    df.write.format("blockd").option("level", "DISK_ONLY").save("types")
+    for copy in (persist(df), spark.read.format("blockd").load("types"), checkpoint(df, tmp_path)):
+        assert shown(copy) == expected
+
+
+def test_partitions_are_computed_once_and_only_when_missing(spark, store, tmp_path):
+    before = store.list("\0")
+    df = persist(counted(spark, tmp_path, 3).withColumn("twice", f.col("n") * 2), "DISK_ONLY")
+    assert take(tmp_path) == 0
+    assert (df.count(), take(tmp_path)) == (300, 3)
+    joined = df.alias("a").join(df.alias("b"), f.col("a.n") == f.col("b.twice"))
+    assert (joined.count(), total(df.filter("twice < 10")), take(tmp_path)) == (150, 10, 0)
+    store.delete(next(name for name in store.list("\0") if name not in before))
+    assert (total(df), take(tmp_path)) == (44850, 1)
+    assert (total(unpersist(df)), take(tmp_path), store.list("\0")) == (44850, 3, before)
+
+
+def test_what_does_not_fit_is_still_returned(spark):
+    df = spark.range(0, 1_200_000, numPartitions=1).selectExpr("id as n", "repeat('x', 60) as pad")
+    assert total(persist(df, "MEMORY_ONLY")) == 1_200_000 * 1_199_999 // 2
+    with pytest.raises(blockd.StoreFull, match="--memory"):
+        spark.range(1).write.format("blockd").save("large")
+        persist(df, "MEMORY_ONLY", name="large")
+    assert spark.read.format("blockd").load("large").count() == 1
+
+
+def test_plan_that_cannot_be_repeated_is_rebuilt_whole(spark, store, tmp_path):
+    before = store.list("\0")
+    df = persist(counted(spark, tmp_path, 3).selectExpr("uuid() as id"), "DISK_ONLY")
+    assert df.collect() == df.select("id").collect()
+    store.delete(next(name for name in store.list("\0") if name not in before))
+    assert (df.count(), take(tmp_path)) == (300, 6)
+
+
+def test_name_appears_whole_and_never_gives_an_earlier_querys_rows(spark, store):
+    first = persist(spark.range(10).toDF("n"), name="trips")
+    assert "trips" not in store.list()
+    assert first.limit(1).count() == 1
+    trips = store.table("trips")  # noqa: F841
+    assert duckdb.sql("select sum(n) from trips").fetchall() == [(45,)]
+    second = persist(spark.range(3).toDF("n"), name="trips")
+    assert pl.DataFrame(store.table("trips"))["n"].to_list() == [0, 1, 2]
+    assert (total(second), total(first)) == (3, 45)
+    with pytest.raises(Exception, match="no good"):
+        failing = spark.range(0, 9, numPartitions=3).selectExpr("if(id > 7, raise_error('no good'), id) n")
+        failing.write.format("blockd").mode("overwrite").save("trips")
+    assert total(spark.read.format("blockd").load("trips")) == 3
+
+
+def test_save_modes(spark):
+    def save(count, mode):
+        spark.range(count).toDF("n").write.format("blockd").mode(mode).save("saved")
+        return spark.read.format("blockd").load("saved").count()
+
+    assert [save(2, "append"), save(5, "ignore"), save(3, "append"), save(0, "overwrite")] == [2, 2, 5, 0]
+    with pytest.raises(Exception, match="already exists"):
+        save(1, "error")
+    with pytest.raises(Exception, match="nothing is stored"):
+        spark.read.format("blockd").load("absent")
+
+
+def test_other_libraries_tables_are_read_as_the_nearest_types(spark, store):
+    when = datetime.datetime(2024, 1, 2, 3, 4, 5)  # noqa: DTZ001
+    columns = {"text": "a", "kind": "b", "large": 2**64 - 1, "when": when, "list": [1, None]}
+    types = {"kind": pl.Categorical, "large": pl.UInt64, "when": pl.Datetime("ns")}
+    frame = pl.DataFrame([columns] * 3, schema_overrides=types)
+    store.put("polars", frame)
+    store.from_table(frame, 5).checkpoint(name="dataset")
+    expected = columns | {"large": decimal.Decimal(2**64 - 1)}
+    for name in ("polars", "dataset"):
+        assert [row.asDict() for row in spark.read.format("blockd").load(name).collect()] == [expected] * 3
+    store.put("fine", pa.table({"n": [1], "at": pa.array([1], pa.timestamp("ns"))}))
+    assert total(spark.read.format("blockd").load("fine")) == 1
+    with pytest.raises(Exception, match='column "at": it has times that are finer'):
+        spark.read.format("blockd").load("fine").collect()
+
+
+def test_checkpoint_computes_once_and_cuts_the_plan(spark, tmp_path):
+    runs = tmp_path / "runs"
+    counted(spark, runs, 3).write.parquet(str(tmp_path / "input"))
+    saved = checkpoint(counted(spark, runs, 3), tmp_path / "saved")
+    assert (total(saved), saved.count(), take(runs)) == (44850, 300, 6)
+    assert saved._jdf.queryExecution().optimizedPlan().children().isEmpty()
+    assert blockd.read_checkpoint(tmp_path / "saved")["n"].to_pylist() == list(range(300))
+    assert total(checkpoint(spark.read.parquet(str(tmp_path / "input")), tmp_path / "scan")) == 44850
+    with pytest.raises(blockd.Invalid, match="already exists"):
+        checkpoint(saved, tmp_path / "saved")
+    with pytest.raises(Exception, match="no good"):
+        checkpoint(saved.selectExpr("if(n > 250, raise_error('no good'), n) n"), tmp_path / "failed")
+    assert not (tmp_path / "failed" / "manifest").exists()
+
+
+def test_errors_say_what_to_do(spark):
+    with pytest.raises(blockd.Invalid, match="Did you mean DISK_ONLY"):
+        persist(spark.range(1), "DISC_ONLY")
+    with pytest.raises(blockd.Invalid, match='column "twins"'):
+        persist(spark.sql("select named_struct('a', 1, 'a', 2) as twins"))
+    settings = spark._jvm.org.apache.spark.SparkEnv.get().conf()
+    socket = settings.get("spark.blockd.socket")
+    settings.set("spark.blockd.socket", f"{socket}.absent")
+    try:
+        with pytest.raises(blockd.Unavailable, match=r"no blockd daemon answers for the driver.*Run `blockd`"):
+            persist(spark.range(1))
+    finally:
+        settings.set("spark.blockd.socket", socket)
