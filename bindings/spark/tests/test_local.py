@@ -163,7 +163,7 @@ def test_errors_say_what_to_do(spark):
         persist(spark.range(1), "DISC_ONLY")
     with pytest.raises(blockd.Invalid, match='column "twins"'):
         persist(spark.sql("select named_struct('a', 1, 'a', 2) as twins"))
-    settings = spark._jvm.org.apache.spark.SparkEnv.get().conf()
+    settings = spark._jsc.sc().conf()
     socket = settings.get("spark.blockd.socket")
     settings.set("spark.blockd.socket", f"{socket}.absent")
     try:

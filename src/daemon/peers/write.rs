@@ -382,12 +382,7 @@ impl Cluster {
                             Head { meta: Meta { version, ..own.meta }, moves: Some(moves), ..own },
                         )
                     });
-                self.install(
-                    &poll,
-                    shared.into_iter().collect(),
-                    Vec::new(),
-                    Some(Vec::new()),
-                )?;
+                self.install(&poll, shared.into_iter().collect(), Vec::new(), Some(Vec::new()))?;
                 Ok(outcome)
             }
             _ => self.store.change_datasets(request),
