@@ -119,7 +119,13 @@ impl<'a> Batch<'a> {
         Self { lease, items: Vec::new(), payload: Vec::new() }
     }
 
-    pub fn add(&mut self, name: &'a str, mut mode: Mode, level: Level, source: Source) -> Result<()> {
+    pub fn add(
+        &mut self,
+        name: &'a str,
+        mut mode: Mode,
+        level: Level,
+        source: Source,
+    ) -> Result<()> {
         check_name(name)?;
         // A connection has one draft, so the daemon must take it before the next is begun.
         let has_draft =

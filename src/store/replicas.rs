@@ -257,10 +257,10 @@ impl Plan {
             old.and_then(|old| Some(Stamp { version: old.meta.version, moves: old.moves? }));
         match (old, old_stamp) {
             (_, Some(old_stamp)) if old_stamp > stamp => return Ok(true),
-            (Some(old), Some(old_stamp)) if old_stamp == stamp => {
-                if copies.is_none() || old.copies().next().is_some() {
-                    return Ok(true);
-                }
+            (Some(old), Some(old_stamp))
+                if old_stamp == stamp && (copies.is_none() || old.copies().next().is_some()) =>
+            {
+                return Ok(true);
             }
             (_, Some(_)) => {}
             // A value with one copy, which was put here later.

@@ -46,8 +46,8 @@ unsafe fn import_array(
     for number in 0..usize::from(shape.can_contain_null_mask) + shape.buffers.len() {
         buffers.push(match pair()? {
             (_, size) if size == 0 || (number == 0 && nulls == 0) => Buffer::from_iter([0_u64; 0]),
-            // SAFETY: the caller's promise.
             (address, size) => {
+                // SAFETY: the caller's promise.
                 Buffer::from(unsafe { slice::from_raw_parts(address as *const u8, size) })
             }
         });

@@ -21,7 +21,9 @@ MASTER = "local-cluster[2,1,1024]"
 class Daemons:
     def __init__(self, root):
         self.root, self.stores = root, [None, None]
-        subprocess.run([Path(sysconfig.get_path("scripts"), "blockctl"), "keygen", root], check=True)
+        subprocess.run(
+            [Path(sysconfig.get_path("scripts"), "blockctl"), "keygen", root], check=True
+        )
         for node in range(2):
             self.start(node)
         self.sockets = ",".join(store.socket for store in self.stores)
@@ -63,7 +65,9 @@ def kill_an_executor(spark):
     eventually(lambda: len(executors(spark)) == 2 and executors(spark) != before)
 
 
-def test_losses_recompute_only_what_is_gone_and_a_name_outlives_its_application(application, daemons, tmp_path):
+def test_losses_recompute_only_what_is_gone_and_a_name_outlives_its_application(
+    application, daemons, tmp_path
+):
     runs, expected = tmp_path / "runs", 800 * 799 // 2
     with application(daemons.sockets, MASTER) as spark:
         eventually(lambda: len(executors(spark)) == 2)

@@ -2,6 +2,8 @@
 
 import datetime
 import decimal
+import runpy
+from pathlib import Path
 
 import duckdb
 import polars as pl
@@ -110,7 +112,9 @@ def test_name_appears_whole_and_never_gives_an_earlier_querys_rows(spark, store)
     assert pl.DataFrame(store.table("trips"))["n"].to_list() == [0, 1, 2]
     assert (total(second), total(first)) == (3, 45)
     with pytest.raises(Exception, match="no good"):
-        failing = spark.range(0, 9, numPartitions=3).selectExpr("if(id > 7, raise_error('no good'), id) n")
+        failing = spark.range(0, 9, numPartitions=3).selectExpr(
+            "if(id > 7, raise_error('no good'), id) n"
+        )
         failing.write.format("blockd").mode("overwrite").save("trips")
     assert total(spark.read.format("blockd").load("trips")) == 3
 
@@ -120,7 +124,12 @@ def test_save_modes(spark):
         spark.range(count).toDF("n").write.format("blockd").mode(mode).save("saved")
         return spark.read.format("blockd").load("saved").count()
 
-    assert [save(2, "append"), save(5, "ignore"), save(3, "append"), save(0, "overwrite")] == [2, 2, 5, 0]
+    assert [save(2, "append"), save(5, "ignore"), save(3, "append"), save(0, "overwrite")] == [
+        2,
+        2,
+        5,
+        0,
+    ]
     with pytest.raises(Exception, match="already exists"):
         save(1, "error")
     with pytest.raises(Exception, match="nothing is stored"):
@@ -128,7 +137,7 @@ def test_save_modes(spark):
 
 
 def test_other_libraries_tables_are_read_as_the_nearest_types(spark, store):
-    when = datetime.datetime(2024, 1, 2, 3, 4, 5)  # noqa: DTZ001
+    when = datetime.datetime(2024, 1, 2, 3, 4, 5)
     columns = {"text": "a", "kind": "b", "large": 2**64 - 1, "when": when, "list": [1, None]}
     types = {"kind": pl.Categorical, "large": pl.UInt64, "when": pl.Datetime("ns")}
     frame = pl.DataFrame([columns] * 3, schema_overrides=types)
@@ -136,7 +145,9 @@ def test_other_libraries_tables_are_read_as_the_nearest_types(spark, store):
     store.from_table(frame, 5).checkpoint(name="dataset")
     expected = columns | {"large": decimal.Decimal(2**64 - 1)}
     for name in ("polars", "dataset"):
-        assert [row.asDict() for row in spark.read.format("blockd").load(name).collect()] == [expected] * 3
+        assert [row.asDict() for row in spark.read.format("blockd").load(name).collect()] == [
+            expected
+        ] * 3
     store.put("fine", pa.table({"n": [1], "at": pa.array([1], pa.timestamp("ns"))}))
     assert total(spark.read.format("blockd").load("fine")) == 1
     with pytest.raises(Exception, match='column "at": it has times that are finer'):
@@ -150,11 +161,15 @@ def test_checkpoint_computes_once_and_cuts_the_plan(spark, tmp_path):
     assert (total(saved), saved.count(), take(runs)) == (44850, 300, 6)
     assert saved._jdf.queryExecution().optimizedPlan().children().isEmpty()
     assert blockd.read_checkpoint(tmp_path / "saved")["n"].to_pylist() == list(range(300))
-    assert total(checkpoint(spark.read.parquet(str(tmp_path / "input")), tmp_path / "scan")) == 44850
+    assert (
+        total(checkpoint(spark.read.parquet(str(tmp_path / "input")), tmp_path / "scan")) == 44850
+    )
     with pytest.raises(blockd.Invalid, match="already exists"):
         checkpoint(saved, tmp_path / "saved")
     with pytest.raises(Exception, match="no good"):
-        checkpoint(saved.selectExpr("if(n > 250, raise_error('no good'), n) n"), tmp_path / "failed")
+        checkpoint(
+            saved.selectExpr("if(n > 250, raise_error('no good'), n) n"), tmp_path / "failed"
+        )
     assert not (tmp_path / "failed" / "manifest").exists()
 
 
@@ -167,7 +182,19 @@ def test_errors_say_what_to_do(spark):
     socket = settings.get("spark.blockd.socket")
     settings.set("spark.blockd.socket", f"{socket}.absent")
     try:
-        with pytest.raises(blockd.Unavailable, match=r"no blockd daemon answers for the driver.*Run `blockd`"):
+        with pytest.raises(
+            blockd.Unavailable, match=r"no blockd daemon answers for the driver.*Run `blockd`"
+        ):
             persist(spark.range(1))
     finally:
         settings.set("spark.blockd.socket", socket)
+
+
+def test_example_in_the_manual_runs(spark, store, tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[3] / "docs" / "spark.md").read_text()
+    monkeypatch.setenv("BLOCKD_SOCKET", store.socket)
+    monkeypatch.chdir(tmp_path)
+    Path("example.py").write_text(page.split("```python")[1].split("```")[0])
+    runpy.run_path("example.py")
+    assert str(sum(n * n for n in range(1000))) in capsys.readouterr().out
+    assert blockd.read_checkpoint(tmp_path / "squares.ckpt").num_rows == 1000

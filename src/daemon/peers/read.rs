@@ -181,10 +181,9 @@ impl Cluster {
         let holders = poll.holders(0, head);
         if holders.len() < head.meta.level.replication().into()
             && self.take_copy(name, head, &holders).is_ok()
+            && let Ok(held) = self.store.hold_sound_copy(name, head, &self.origin)
         {
-            if let Ok(held) = self.store.hold_sound_copy(name, head, &self.origin) {
-                return Ok(Some(held));
-            }
+            return Ok(Some(held));
         }
         Ok(self.fetch(name, head, &holders, true)?.map(|staged| staged.into_held(head)))
     }

@@ -53,7 +53,10 @@ def contend(who: str, socket: str, data: str, scratch: Path) -> dict[str, float]
 
     def cache() -> list[float]:
         cached = blockd.spark.persist(table) if is_ours else table.cache()
-        times = [seconds(cached.count), *medians(ROUNDS, lambda: [seconds(lambda: read_all(cached))])]
+        times = [
+            seconds(cached.count),
+            *medians(ROUNDS, lambda: [seconds(lambda: read_all(cached))]),
+        ]
         release(cached)
         return times
 
@@ -91,7 +94,9 @@ def main(directory: Path, scratch: Path) -> None:
         ours, second, plain, arrow = map(run, ["blockd", "second", "spark", "arrow"])
 
     def beside_best(work: str, time: float, figure: str, target: float | None) -> None:
-        name, best = min([("Spark", plain), ("Spark, Arrow", arrow)], key=lambda peer: peer[1][figure])
+        name, best = min(
+            [("Spark", plain), ("Spark, Arrow", arrow)], key=lambda peer: peer[1][figure]
+        )
         versus(work, time, name, best[figure], target)
 
     beside_best("fill the cache", ours["fill"], "fill", 2)

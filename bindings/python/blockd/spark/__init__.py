@@ -44,7 +44,9 @@ def configure(builder: SparkSession.Builder, socket: Path | None = None) -> Spar
     return builder.config("spark.blockd.program", _programs.daemon())
 
 
-def persist(df: DataFrame, level: str | Level = "MEMORY_AND_DISK", name: str | None = None) -> DataFrame:
+def persist(
+    df: DataFrame, level: str | Level = "MEMORY_AND_DISK", name: str | None = None
+) -> DataFrame:
     """The same rows, stored as they are first computed. Use the DataFrame that it returns.
 
     With a `name` they outlive the application, and any process can read them.
