@@ -8,7 +8,11 @@ use blockd::codec::TableDecoder;
 
 use crate::MAX_PLAIN_BYTES;
 
-const DIRECTORY: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../format-spec/golden/v1");
+/// As a test, this crate is part of the main one.
+const DIRECTORY: &str = match cfg!(test) {
+    true => concat!(env!("CARGO_MANIFEST_DIR"), "/format-spec/golden/v1"),
+    false => concat!(env!("CARGO_MANIFEST_DIR"), "/../format-spec/golden/v1"),
+};
 
 /// The file of this name in each checkpoint that has one.
 pub fn files(name: &str) -> Vec<Vec<u8>> {

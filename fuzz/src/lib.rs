@@ -4,7 +4,15 @@
 //!   if the input was rightly refused;
 //! - `seeds() -> Vec<Vec<u8>>` makes inputs that `run` accepts.
 
+#![allow(missing_docs, reason = "every target has the same two functions")]
+
+#[cfg(test)]
+mod brief;
+#[cfg(feature = "daemon")]
+pub mod config;
 mod container;
+#[cfg(feature = "daemon")]
+mod daemon;
 #[path = "../../src/codec/tests/generate.rs"]
 mod generate;
 mod golden;
@@ -13,6 +21,10 @@ mod leaf;
 pub mod manifest;
 mod memory;
 pub mod part;
+#[cfg(feature = "daemon")]
+pub mod protocol;
+#[cfg(feature = "daemon")]
+pub mod store;
 pub mod strings;
 
 use std::{env, fs, path::Path};

@@ -197,7 +197,7 @@ impl Connection {
     fn await_reply(&mut self, daemon_is_awake: bool) -> io::Result<()> {
         match self.mailbox.await_reply(if daemon_is_awake { SPIN } else { Duration::ZERO }) {
             Answer::Here => {
-                self.inbox.deliver(|buffer| self.mailbox.take_reply(buffer));
+                self.inbox.deliver(|buffer, at| self.mailbox.take_reply(buffer, at));
                 Ok(())
             }
             Answer::Soon => self.await_socket(SPIN),

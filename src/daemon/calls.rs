@@ -8,7 +8,7 @@ use crate::{
     store::{Content, Draft, Grant, Held, Staged},
     types::{
         Error, Result,
-        limits::{BATCH_FRAME_BYTES, check_batch_len},
+        limits::{BATCH_FRAME_BYTES, check_batch_len, check_batch_name_bytes},
     },
 };
 
@@ -29,6 +29,7 @@ pub struct Calls {
 struct Holdings {
     draft: Option<Box<Draft>>,
     staged: Vec<Staged>,
+    staged_name_bytes: usize,
     /// The part of a snapshot that has not been sent.
     unsent: VecDeque<(Box<str>, Result<Held>)>,
 }
@@ -164,6 +165,8 @@ impl Calls {
     fn put(&mut self, items: &[Item], mut payload: &[u8], commit: bool) -> Result<Reply> {
         let (store, holdings) = (&self.server.store, &mut self.holdings);
         check_batch_len(holdings.staged.len() + items.len())?;
+        holdings.staged_name_bytes += items.iter().map(|item| item.name.len()).sum::<usize>();
+        check_batch_name_bytes(holdings.staged_name_bytes)?;
         for item in items {
             let content = match item.body {
                 Body::Inline => {

@@ -14,9 +14,11 @@ use std::{
     time::{Duration, Instant},
 };
 
+use parking_lot::{Condvar, Mutex};
+
 use crate::{
-    protocol::{Inbox, Outbox, Reply},
-    shm::{Answer, Mailbox},
+    protocol::{Inbox, KEPT_BUFFER_BYTES, Outbox, Reply},
+    shm::{Answer, Mailbox, process},
     store::Grant,
 };
 
@@ -25,6 +27,12 @@ const SPIN: Duration = Duration::from_micros(150);
 
 /// After this, the connection gives up its thread.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
+
+/// Descriptors in unread replies count against a limit that all of the user's processes share.
+const MAX_UNREAD_FDS: usize = 16;
+
+/// How long the sender of a large frame may fall silent, while others wait for their turn.
+const LARGE_FRAME_PATIENCE: Duration = Duration::from_secs(5);
 
 /// How many more threads may spin. Each needs a core, and so does its client.
 static SPINNERS: LazyLock<AtomicUsize> =
@@ -46,6 +54,28 @@ impl Drop for SpinPermit {
     }
 }
 
+/// The right to receive and answer a large frame. There is one, to bound the memory they take.
+struct Turn;
+
+static TURN_IS_TAKEN: Mutex<bool> = Mutex::new(false);
+static TURN_ENDED: Condvar = Condvar::new();
+
+impl Turn {
+    fn wait() -> Self {
+        let mut is_taken = TURN_IS_TAKEN.lock();
+        TURN_ENDED.wait_while(&mut is_taken, |is_taken| *is_taken);
+        *is_taken = true;
+        Self
+    }
+}
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        *TURN_IS_TAKEN.lock() = false;
+        TURN_ENDED.notify_one();
+    }
+}
+
 pub struct Link {
     socket: UnixStream,
     pub mailbox: Option<Mailbox>,
@@ -56,6 +86,9 @@ pub struct Link {
     wasted_polls: u32,
     polls_to_skip: u32,
     listening: Option<SpinPermit>,
+    turn: Option<Turn>,
+    /// Sent since the client was last seen to have read everything.
+    unread_fds: usize,
 }
 
 impl Link {
@@ -70,6 +103,8 @@ impl Link {
             wasted_polls: 0,
             polls_to_skip: 0,
             listening: None,
+            turn: None,
+            unread_fds: 0,
         }
     }
 
@@ -79,13 +114,14 @@ impl Link {
 
     /// Whether a request has begun to arrive in `inbox`, or else the connection is idle.
     pub fn await_request(&mut self, inbox: &mut Inbox) -> io::Result<bool> {
+        self.turn = None;
         let mut spin = Duration::ZERO;
         if let (Some(_permit), Some(mailbox)) = (self.listening.take(), &self.mailbox) {
             let answer = mailbox.await_request(SPIN);
             self.wasted_polls = if answer == Answer::Later { self.wasted_polls + 1 } else { 0 };
             self.polls_to_skip = (1 << (2 * self.wasted_polls.saturating_sub(1)).min(6)) - 1;
             match answer {
-                Answer::Here => inbox.deliver(|buffer| mailbox.take_request(buffer)),
+                Answer::Here => inbox.deliver(|buffer, at| mailbox.take_request(buffer, at)),
                 Answer::Soon => spin = SPIN,
                 Answer::Later => {}
             }
@@ -94,12 +130,20 @@ impl Link {
         self.client_is_quick = self.replied_at.elapsed() < SPIN;
         if !arrived {
             (*inbox, self.outbox) = Default::default();
+        } else if let (_, len) = inbox.lengths(self.socket.as_fd())?
+            && len > KEPT_BUFFER_BYTES
+        {
+            self.turn = Some(Turn::wait());
+            inbox.fill(self.socket.as_fd(), len, Some(LARGE_FRAME_PATIENCE))?;
         }
         Ok(arrived)
     }
 
     /// Sends the one reply to a request.
     pub fn reply(&mut self, reply: &Reply, payload: &[u8], grant: &Grant) -> io::Result<()> {
+        // Sending may wait for the client.
+        self.turn = None;
+        self.count_unread(grant.files.len())?;
         let frame = self.outbox.encode(reply, payload)?;
         let mut posted = false;
         if let Some(mailbox) = &self.mailbox {
@@ -119,8 +163,21 @@ impl Link {
         Ok(())
     }
 
+    fn count_unread(&mut self, fds: usize) -> io::Result<()> {
+        if fds > 0 && self.unread_fds >= MAX_UNREAD_FDS {
+            if process::has_unread(self.socket.as_fd())? {
+                let why = "the client asks for more without reading its replies";
+                return Err(io::Error::new(io::ErrorKind::InvalidData, why));
+            }
+            self.unread_fds = 0;
+        }
+        self.unread_fds += fds;
+        Ok(())
+    }
+
     /// Sends the first or the last frame of a connection.
     pub fn send_on_socket(&mut self, reply: &Reply) -> io::Result<()> {
+        self.turn = None;
         self.mailbox.as_ref().map(|mailbox| mailbox.post_reply(None));
         Outbox::send(self.socket.as_fd(), self.outbox.encode(reply, &[])?, &[])
     }

@@ -38,6 +38,12 @@ pub fn main() -> ! {
     process::exit_now(outcome.is_err().into())
 }
 
+/// For the targets in `fuzz/`: serves until it is stopped, and leaves the process as it is.
+#[doc(hidden)]
+pub fn serve_here(arguments: Vec<std::ffi::OsString>) -> Result<()> {
+    server::serve(&config::Config::resolve(config::Flags::parse_from(arguments))?)
+}
+
 fn run(flags: config::Flags) -> Result<()> {
     if let Some(what) = &flags.generate {
         return print(&generate(what)?);

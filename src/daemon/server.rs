@@ -45,7 +45,9 @@ use crate::{
     protocol::with_address,
     store::Store,
     types::{
-        Context, Error, ErrorKind, Result, Tiers, limits::MAX_CONNECTIONS, paths::READY_PREFIX,
+        Context, Error, ErrorKind, Result, Tiers,
+        limits::{MAX_CONNECTIONS, max_connections},
+        paths::READY_PREFIX,
     },
 };
 
@@ -194,7 +196,8 @@ fn listen(config: &Config) -> Result<unix::net::UnixListener> {
 }
 
 async fn accept(listener: UnixListener, server: Arc<Server>) {
-    let places = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    let limit = max_connections();
+    let places = Arc::new(Semaphore::new(limit));
     loop {
         let socket = match listener.accept().await.and_then(|(socket, _)| socket.into_std()) {
             Ok(socket) => socket,
@@ -205,8 +208,7 @@ async fn accept(listener: UnixListener, server: Arc<Server>) {
             }
         };
         let Ok(place) = places.clone().try_acquire_owned() else {
-            let message =
-                format!("the daemon has its limit of {MAX_CONNECTIONS} connections. Close some.");
+            let message = format!("the daemon has its limit of {limit} connections. Close some.");
             session::refuse(socket.as_fd(), Error::new(ErrorKind::Unavailable, message));
             continue;
         };

@@ -22,7 +22,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     shm::fork::{PrivateFd, Shield},
-    types::limits::MAX_FRAME_BYTES,
+    types::limits::{MAX_FRAME_BYTES, check_batch_name_bytes},
 };
 
 /// Lets a client run well ahead of the daemon while a value goes to disk.
@@ -32,11 +32,14 @@ const PREFIX_BYTES: usize = 8;
 const READ_AHEAD_BYTES: usize = 4 << 10;
 
 /// A buffer larger than this is not kept between frames.
-const KEPT_BUFFER_BYTES: usize = 512 << 10;
+pub const KEPT_BUFFER_BYTES: usize = 512 << 10;
 
 /// The kernel's limit for one `sendmsg`.
 const FDS_PER_MESSAGE: usize = 253;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(FDS_PER_MESSAGE));
+
+/// Well above the segments that one block can span.
+const MAX_FRAME_FDS: usize = 4 * FDS_PER_MESSAGE;
 
 fn malformed(why: impl std::fmt::Display) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, format!("malformed frame: {why}"))
@@ -67,11 +70,7 @@ impl Outbox {
         self.head.extend([0; PREFIX_BYTES]);
         postcard::to_io(header, &mut self.head).map_err(io::Error::other)?;
         let header_len = self.head.len() - PREFIX_BYTES;
-        if header_len + payload.len() > MAX_FRAME_BYTES {
-            let why =
-                format!("the names in one call can add up to at most {MAX_FRAME_BYTES} bytes");
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, why));
-        }
+        check_batch_name_bytes(header_len + payload.len())?;
         self.head[..4].copy_from_slice(&(header_len as u32).to_le_bytes());
         self.head[4..PREFIX_BYTES].copy_from_slice(&(payload.len() as u32).to_le_bytes());
         Ok([&self.head, payload])
@@ -131,12 +130,13 @@ impl Inbox {
         Ok(readable(socket, Some(sleep))? && self.receive_more(socket)?)
     }
 
-    /// Takes a whole frame from somewhere other than the socket.
-    pub fn deliver(&mut self, append: impl FnOnce(&mut Vec<u8>)) {
-        self.buffer.truncate(if self.start == self.end { 0 } else { self.end });
-        self.start = self.start.min(self.buffer.len());
-        append(&mut self.buffer);
-        self.end = self.buffer.len();
+    /// Takes a whole frame from somewhere other than the socket. `copy` puts it in the buffer at
+    /// an offset, and returns its length.
+    pub fn deliver(&mut self, copy: impl FnOnce(&mut Vec<u8>, usize) -> usize) {
+        if self.start == self.end {
+            (self.start, self.end) = (0, 0);
+        }
+        self.end += copy(&mut self.buffer, self.end);
     }
 
     /// The next frame, however long it takes.
@@ -144,33 +144,48 @@ impl Inbox {
         &'a mut self,
         socket: BorrowedFd,
     ) -> io::Result<Frame<'a, T>> {
-        let (header_len, payload_len) = self.lengths(socket)?;
-        self.fill(socket, header_len + payload_len)?;
-        let (header, rest) = self.buffer[self.start..].split_at(header_len);
-        self.start += header_len + payload_len;
+        let (header_len, len) = self.lengths(socket)?;
+        self.fill(socket, len, None)?;
+        let frame = &self.buffer[self.start..][PREFIX_BYTES..len];
+        let (header, payload) = frame.split_at(header_len);
+        self.start += len;
         let fds = mem::take(&mut self.fds);
-        Ok(Frame { header: decode(header)?, payload: &rest[..payload_len], fds })
+        Ok(Frame { header: decode(header)?, payload, fds })
     }
 
-    fn lengths(&mut self, socket: BorrowedFd) -> io::Result<(usize, usize)> {
-        self.fill(socket, PREFIX_BYTES)?;
+    /// The lengths of the next frame's header, and of all of it.
+    pub fn lengths(&mut self, socket: BorrowedFd) -> io::Result<(usize, usize)> {
+        self.fill(socket, PREFIX_BYTES, None)?;
         let (words, _) = self.buffer[self.start..].as_chunks();
         let [header_len, payload_len] = [0, 1].map(|at| u32::from_le_bytes(words[at]) as usize);
-        self.start += PREFIX_BYTES;
         match header_len + payload_len {
-            ..=MAX_FRAME_BYTES => Ok((header_len, payload_len)),
+            len @ ..=MAX_FRAME_BYTES => Ok((header_len, PREFIX_BYTES + len)),
             len => Err(malformed(format!("it claims {len} bytes; the limit is {MAX_FRAME_BYTES}"))),
         }
     }
 
-    /// Waits until `len` bytes are buffered.
-    fn fill(&mut self, socket: BorrowedFd, len: usize) -> io::Result<()> {
-        if self.end - self.start < len {
-            self.make_room(len.max(READ_AHEAD_BYTES));
-        }
+    /// Waits until `len` bytes are buffered, unless the sender falls silent for `patience`.
+    pub fn fill(
+        &mut self,
+        socket: BorrowedFd,
+        len: usize,
+        patience: Option<Duration>,
+    ) -> io::Result<()> {
+        let mut silent_since = None;
         while self.end - self.start < len {
-            if !self.receive_more(socket)? {
-                readable(socket, None)?;
+            if self.start > 0 || self.end >= self.limit {
+                // It grows with what has arrived, and not with what a frame claims.
+                let earned = (2 * (self.end - self.start)).max(self.buffer.len());
+                self.make_room(len.min(earned).max(READ_AHEAD_BYTES));
+            }
+            if self.receive_more(socket)? {
+                silent_since = None;
+            } else if patience.is_some_and(|patience| {
+                silent_since.get_or_insert_with(Instant::now).elapsed() >= patience
+            }) {
+                return Err(io::ErrorKind::TimedOut.into());
+            } else {
+                readable(socket, patience)?;
             }
         }
         Ok(())
@@ -205,6 +220,9 @@ impl Inbox {
         }
         if received.flags.contains(ReturnFlags::CTRUNC) {
             return Err(Errno::MFILE.into());
+        }
+        if self.fds.len() > MAX_FRAME_FDS {
+            return Err(malformed(format!("it comes with over {MAX_FRAME_FDS} descriptors")));
         }
         self.end += received.bytes;
         if received.bytes == 0 { Err(io::ErrorKind::UnexpectedEof.into()) } else { Ok(true) }

@@ -61,7 +61,7 @@ pub struct Naming {
 #[derive(Debug, Serialize, Deserialize)]
 pub enum DatasetRequest {
     /// Holds the datasets, and adds those that are new. Parents come before their children.
-    Declare(Vec<Declaration>),
+    Declare(#[serde(deserialize_with = "super::batch::bounded")] Vec<Declaration>),
     /// Holds a dataset that another process made.
     Open {
         id: Uuid,

@@ -5,7 +5,7 @@ use std::num::NonZeroU64;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::{COMPUTED_PREFIX, DatasetRequest, Inquiry, Miss, Report, Token};
+use super::{COMPUTED_PREFIX, DatasetRequest, Inquiry, Miss, Report, Token, batch::bounded};
 use crate::{
     shm::Extent,
     types::{
@@ -30,7 +30,7 @@ impl Hello {
 pub enum Request<'a> {
     /// Takes a snapshot of the names, waiting up to `wait_ms` for the first to exist.
     Get {
-        #[serde(borrow)]
+        #[serde(borrow, deserialize_with = "bounded")]
         names: Vec<&'a str>,
         wait_ms: u32,
     },
@@ -43,6 +43,7 @@ pub enum Request<'a> {
     },
     /// Stages values. With `commit`, publishes all that are staged.
     Put {
+        #[serde(deserialize_with = "bounded")]
         items: Vec<Item<'a>>,
         commit: bool,
     },
@@ -67,6 +68,7 @@ pub enum Request<'a> {
     /// Lets go of the draft, the staged values and the snapshot.
     Reset,
     Delete {
+        #[serde(deserialize_with = "bounded")]
         names: Vec<&'a str>,
     },
     /// Changes a value's level, if its copies suit the new one.

@@ -1,5 +1,6 @@
 //! What a client and the daemon say to each other. `format-spec/protocol.md` describes the bytes.
 
+mod batch;
 mod channel;
 mod datasets;
 mod messages;
@@ -7,7 +8,7 @@ mod operating;
 pub mod peers;
 mod socket_path;
 
-pub use channel::{Frame, Inbox, Outbox, SEND_BUFFER_BYTES};
+pub use channel::{Frame, Inbox, KEPT_BUFFER_BYTES, Outbox, SEND_BUFFER_BYTES};
 pub use datasets::{
     BlockId, COMPUTED_PREFIX, DatasetRequest, Declaration, Hold, Miss, Naming, Part, RESULT_PREFIX,
     Shape, Shown, Token,

@@ -91,9 +91,9 @@ impl Mailbox {
         }
     }
 
-    /// Client: appends the reply to `out`.
-    pub fn take_reply(&self, out: &mut Vec<u8>) {
-        self.read(REPLY_HALF, out);
+    /// Client: copies the reply into `out` at `offset`, and returns its length.
+    pub fn take_reply(&self, out: &mut Vec<u8>, offset: usize) -> usize {
+        self.read(REPLY_HALF, out, offset)
     }
 
     /// Daemon: lets the client post its next request. [`await_request`] must follow the reply.
@@ -113,10 +113,11 @@ impl Mailbox {
         }
     }
 
-    /// Daemon: appends the posted request to `out`.
-    pub fn take_request(&self, out: &mut Vec<u8>) {
-        self.read(REQUEST_HALF, out);
+    /// Daemon: as [`Self::take_reply`], for the posted request.
+    pub fn take_request(&self, out: &mut Vec<u8>, offset: usize) -> usize {
+        let len = self.read(REQUEST_HALF, out, offset);
         self.word(REQUEST_HALF).store(CLOSED, Ordering::Release);
+        len
     }
 
     /// Daemon: ends a call. If this returns false, the frame must go by the socket.
@@ -145,16 +146,16 @@ impl Mailbox {
         true
     }
 
-    fn read(&self, half: usize, out: &mut Vec<u8>) {
+    fn read(&self, half: usize, out: &mut Vec<u8>, offset: usize) -> usize {
         let len = (self.word(half + 4).load(Ordering::Relaxed) as usize).min(Self::FRAME_BYTES);
-        out.reserve(len);
+        out.resize(out.len().max(offset + len), 0);
         // SAFETY: `len` fits in the half and in `out`. The bytes are copied once, before anything
         // looks at them, so a peer that breaks the rules can only garble its own frame.
         unsafe {
             let frame = self.0.as_ptr().add(half + FRAME_OFFSET);
-            ptr::copy_nonoverlapping(frame, out.as_mut_ptr().add(out.len()), len);
-            out.set_len(out.len() + len);
+            ptr::copy_nonoverlapping(frame, out.as_mut_ptr().add(offset), len);
         }
+        len
     }
 }
 

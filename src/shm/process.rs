@@ -96,3 +96,14 @@ fn socket_option(socket: BorrowedFd, option: i32, out: &mut [u32]) -> io::Result
         _ => Err(io::Error::last_os_error()),
     }
 }
+
+/// Whether the other end of a socket has yet to read something that was sent to it.
+#[cfg(feature = "daemon")]
+pub fn has_unread(socket: BorrowedFd) -> io::Result<bool> {
+    let mut bytes: libc::c_int = 0;
+    // SAFETY: the request writes one `int`, which outlives the call.
+    match unsafe { libc::ioctl(socket.as_raw_fd(), libc::TIOCOUTQ, &raw mut bytes) } {
+        0 => Ok(bytes > 0),
+        _ => Err(io::Error::last_os_error()),
+    }
+}

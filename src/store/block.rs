@@ -146,7 +146,7 @@ impl Block {
                 }
                 return Ok((protocol::Place::Chunks(disk::layout(self.len)), disk.grant_read(id)?));
             }
-            Place::Disk(Address::Row(id)) => disk.read_row(id, self.len, payload)?,
+            Place::Disk(Address::Row(id)) => disk.read_row(id, payload)?,
             Place::Slot(slot) => slots.read(slot, self.len as usize, payload),
             Place::Small { offset, crc } => {
                 let start = payload.len();

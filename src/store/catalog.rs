@@ -1,32 +1,46 @@
 //! The record of what exists. `format-spec/data-directory.md` describes its keys and values.
 
 use std::{
+    fs::{self, File},
+    os::unix::fs::MetadataExt,
     path::Path,
-    sync::atomic::{AtomicU64, Ordering},
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicU64, Ordering},
+    },
 };
 
 use parking_lot::Mutex;
 use rocksdb::{
     BlockBasedOptions, BottommostLevelCompaction, Cache, ChecksumType, ColumnFamily,
-    CompactOptions, DB, DBPinnableSlice, DBRecoveryMode, ReadOptions, WriteBatch,
+    CompactOptions, DB, DBRecoveryMode, ReadOptions, WriteBatch, properties,
 };
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-
 use uuid::Uuid;
 
-use super::{entry::Role, graph, rocks, tiers::disk};
+use super::{
+    ballast::Ballast,
+    entry::Role,
+    graph,
+    rocks::{self, Database, Families},
+    tiers::disk,
+    watermark::Watermark,
+};
 use crate::types::{Error, ErrorKind, Meta, Result};
 
 const ROWS: &str = "rows";
 
-const DATASET: u8 = b'd';
-const NAME: u8 = b'n';
+pub const DATASET: u8 = b'd';
+pub const NAME: u8 = b'n';
 /// Marks a row that no name refers to, so that start-up need not read every row to find them.
 const ORPHAN: u8 = b'o';
-const STATUS: [u8; 1] = *b"s";
+pub const STATUS: [u8; 1] = *b"s";
 
 /// The least garbage among the rows that is worth a compaction.
 const MIN_GARBAGE_BYTES: u64 = 1 << 20;
+
+/// RocksDB's default for the most that one step of a compaction reads, and so writes.
+const MAX_COMPACTION_BYTES: u64 = 25 * (64 << 20);
 
 /// What survives of a name. A copy in memory does not, so a record with no copy is a lost value.
 #[derive(PartialEq, Serialize, Deserialize)]
@@ -104,72 +118,115 @@ impl Batch {
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Ticket(u64);
 
+pub fn families() -> Families {
+    let mut table = BlockBasedOptions::default();
+    table.set_block_cache(&Cache::new_lru_cache(4 << 20));
+    let mut names = rocks::options(&table);
+    // The log is replayed at start-up, which must be quick.
+    names.set_max_total_wal_size(32 << 20);
+    names.set_allow_concurrent_memtable_write(false);
+    names.set_max_write_buffer_number(3);
+    // By default RocksDB drops the log from any damage on, which brings old values back.
+    names.set_wal_recovery_mode(DBRecoveryMode::TolerateCorruptedTailRecords);
+    let mut rows = names.clone();
+    // A compaction that meets a bad checksum stops all writes, so each row has its own instead.
+    table.set_checksum_type(ChecksumType::NoChecksum);
+    rows.set_block_based_table_factory(&table);
+    names.set_write_buffer_size(4 << 20);
+    vec![(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, names), (ROWS, rows)]
+}
+
 pub struct Catalog {
-    db: DB,
+    db: Database,
     synced: Mutex<Ticket>,
+    watermark: Watermark,
+    /// What a start on a full disk could not write. It goes before any other write.
+    postponed: Mutex<Option<Batch>>,
+    has_postponed: AtomicBool,
     row_garbage_bytes: AtomicU64,
 }
 
 impl Catalog {
-    /// With `salvage`, it opens whatever can still be read.
-    pub fn open(dir: &Path, salvage: bool) -> Result<Self> {
-        let mut table = BlockBasedOptions::default();
-        table.set_block_cache(&Cache::new_lru_cache(4 << 20));
-        let mut names = rocks::options(&table);
-        // The log is replayed at start-up, which must be quick.
-        names.set_max_total_wal_size(32 << 20);
-        names.set_allow_concurrent_memtable_write(false);
-        names.set_max_write_buffer_number(3);
-        // By default RocksDB drops the log from any damage on, which brings old values back.
-        names.set_wal_recovery_mode(match salvage {
-            false => DBRecoveryMode::TolerateCorruptedTailRecords,
-            true => DBRecoveryMode::PointInTime,
-        });
-        names.set_paranoid_checks(!salvage);
-        let mut rows = names.clone();
-        // A compaction that meets a bad checksum stops all writes, so each row has its own instead.
-        table.set_checksum_type(ChecksumType::NoChecksum);
-        rows.set_block_based_table_factory(&table);
-        names.set_write_buffer_size(4 << 20);
-        let families = [(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, names.clone()), (ROWS, rows)];
-        let db = DB::open_cf_with_opts(&names, dir.join("catalog"), families).map_err(|cause| match Error::from(cause) {
-            cause if cause.kind() == ErrorKind::Corrupt && !salvage => Error::corrupt(format!(
-                "its catalog is damaged ({cause}). Copy the directory, then start with --salvage \
-                 to keep what can be read; recent puts and deletes may be undone."
-            )),
-            other => other,
-        })?;
-        Ok(Self { db, synced: Mutex::new(Ticket(0)), row_garbage_bytes: AtomicU64::new(0) })
+    pub fn open(path: &Path, ballast: &Arc<Ballast>) -> Result<Self> {
+        let db = Database::open(path, families(), ballast)?;
+        let watermark = Watermark::open(path);
+        if db.written() < watermark.get() {
+            return Err(Error::corrupt("changes that were synced are missing from its log"));
+        }
+        let (postponed, has_postponed, row_garbage_bytes) = Default::default();
+        let synced = Mutex::new(Ticket(0));
+        Ok(Self { db, synced, watermark, postponed, has_postponed, row_garbage_bytes })
     }
 
     pub fn status(&self) -> Result<Status> {
-        self.db.get_pinned(STATUS)?.map_or_else(|| Ok(Status::default()), |bytes| decode(&bytes))
+        self.db.read(|db| db.get(STATUS)?.map_or(Ok(Status::default()), |bytes| decode(&bytes)))
+    }
+
+    /// Writes and syncs the first batch of a run or, on a full disk, leaves it for later.
+    pub fn begin(&self, batch: Batch) -> Result<()> {
+        *self.postponed.lock() = Some(batch);
+        self.has_postponed.store(true, Ordering::Release);
+        match self.make_writable() {
+            // Start-up deletes what the log does not mention, so the log must not lose its end.
+            Err(error) if error.kind() == ErrorKind::StoreFull => {
+                let logs =
+                    self.files().filter(|file| file.path().extension() == Some("log".as_ref()));
+                logs.into_iter().try_for_each(|log| File::open(log.path())?.sync_data())?;
+                *self.synced.lock() = Ticket(self.db.written());
+                Ok(())
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Must precede the use of a new id in any file, since the first batch records the epoch.
+    pub fn make_writable(&self) -> Result<()> {
+        if self.has_postponed.load(Ordering::Acquire) {
+            let mut postponed = self.postponed.lock();
+            if let Some(batch) = &*postponed {
+                self.sync(self.append(batch)?)?;
+            }
+            *postponed = None;
+            self.has_postponed.store(false, Ordering::Release);
+        }
+        self.db.mend()
     }
 
     /// The batch survives the daemon when this returns, and a loss of power once it is synced.
     pub fn write(&self, batch: Batch) -> Result<Ticket> {
-        if !batch.0.is_empty() {
-            self.db.write(batch.0)?;
+        if batch.0.is_empty() {
+            return Ok(Ticket(self.db.written()));
         }
-        Ok(Ticket(self.db.latest_sequence_number()))
+        self.make_writable()?;
+        self.append(&batch)
+    }
+
+    fn append(&self, batch: &Batch) -> Result<Ticket> {
+        self.db.insist(|db| db.write(WriteBatch::from_data(batch.0.data())))?;
+        Ok(Ticket(self.db.written()))
     }
 
     /// Callers that arrive during one fsync share the next.
     pub fn sync(&self, ticket: Ticket) -> Result<()> {
         let mut synced = self.synced.lock();
         if *synced < ticket {
-            let latest = Ticket(self.db.latest_sequence_number());
-            // After a failure RocksDB refuses all writes, so none is acknowledged on a retry.
-            self.db.flush_wal(true)?;
-            *synced = latest;
+            let latest = self.db.written();
+            self.db.insist(|db| db.flush_wal(true))?;
+            self.watermark.set(latest);
+            *synced = Ticket(latest);
         }
         Ok(())
     }
 
     /// Empties the log into table files, where damage to one value does not affect the others.
     pub fn flush(&self) -> Result<()> {
-        self.db.flush()?;
-        Ok(self.db.flush_cf(self.rows())?)
+        self.db.insist(|db| db.flush().and_then(|()| db.flush_cf(rows(db))))
+    }
+
+    /// About how many records there are.
+    pub fn len_hint(&self) -> usize {
+        let count = self.db.read(|db| Ok(db.property_int_value(properties::ESTIMATE_NUM_KEYS)?));
+        count.ok().flatten().unwrap_or(0) as usize
     }
 
     pub fn for_each_record(&self, mut take: impl FnMut(&str, Record)) -> Result<()> {
@@ -201,12 +258,14 @@ impl Catalog {
         Ok(names)
     }
 
-    /// Only for start-up, when no row is on its way to a name.
-    pub fn delete_orphan_rows(&self) -> Result<()> {
+    /// The rows that no name refers to. Only for start-up, when none is on its way to a name.
+    pub fn orphan_rows(&self) -> Result<Vec<u64>> {
+        let mut ids = Vec::new();
         self.scan(ORPHAN, b"", |id, _| {
-            let id = id.try_into().map_err(|_| bad_key())?;
-            self.delete_row(u64::from_be_bytes(id), MIN_GARBAGE_BYTES).map(|()| true)
-        })
+            ids.push(u64::from_be_bytes(id.try_into().map_err(|_| bad_key())?));
+            Ok(true)
+        })?;
+        Ok(ids)
     }
 
     fn scan(
@@ -217,65 +276,106 @@ impl Catalog {
     ) -> Result<()> {
         let mut options = ReadOptions::default();
         options.set_iterate_upper_bound([family + 1]);
-        let mut cursor = self.db.raw_iterator_opt(options);
-        cursor.seek([&[family], from].concat());
-        while let Some((key, value)) = cursor.item()
-            && goes_on(&key[1..], value)?
-        {
-            cursor.next();
-        }
-        Ok(cursor.status()?)
+        self.db.read(|db| {
+            let mut cursor = db.raw_iterator_opt(options);
+            cursor.seek([&[family], from].concat());
+            while let Some((key, value)) = cursor.item()
+                && goes_on(&key[1..], value)?
+            {
+                cursor.next();
+            }
+            Ok(cursor.status()?)
+        })
     }
 
-    fn rows(&self) -> &ColumnFamily {
-        self.db.cf_handle(ROWS).expect("it was opened with the database")
-    }
-
-    /// A block followed by its checksum, which has been checked.
-    pub fn row(&self, id: u64) -> Result<Option<DBPinnableSlice<'_>>> {
-        let row = self.db.get_pinned_cf(self.rows(), id.to_be_bytes())?;
-        match row.as_deref().map(<[u8]>::split_last_chunk) {
-            None => Ok(None),
-            Some(Some((bytes, checksum))) if *checksum == row_checksum(id, bytes) => Ok(row),
-            Some(_) => Err(Error::corrupt("its row on disk does not match its checksum")),
-        }
+    /// Appends a row to `out`.
+    pub fn read_row(&self, id: u64, out: &mut Vec<u8>) -> Result<()> {
+        self.db.read(|db| read_row(db, id, out))
     }
 
     pub fn put_row(&self, id: u64, mut bytes: Vec<u8>) -> Result<()> {
         bytes.extend(row_checksum(id, &bytes));
         let mut batch = Batch::default();
-        batch.0.put_cf(self.rows(), id.to_be_bytes(), bytes);
         batch.set_orphan(id, true);
-        self.write(batch).map(drop)
+        self.write_with_row(batch, |batch, rows| batch.put_cf(rows, id.to_be_bytes(), &bytes))
     }
 
     pub fn delete_row(&self, id: u64, footprint: u64) -> Result<()> {
         let mut batch = Batch::default();
-        batch.0.delete_cf(self.rows(), id.to_be_bytes());
         batch.set_orphan(id, false);
+        self.write_with_row(batch, |batch, rows| batch.delete_cf(rows, id.to_be_bytes()))?;
         self.row_garbage_bytes.fetch_add(footprint, Ordering::Relaxed);
-        self.write(batch).map(drop)
+        Ok(())
+    }
+
+    fn write_with_row(
+        &self,
+        batch: Batch,
+        add: impl Fn(&mut WriteBatch, &ColumnFamily),
+    ) -> Result<()> {
+        self.make_writable()?;
+        self.db.insist(|db| {
+            let mut batch = WriteBatch::from_data(batch.0.data());
+            add(&mut batch, rows(db));
+            db.write(batch)
+        })
+    }
+
+    /// For start-up: counts the rows that an earlier daemon deleted and did not compact away.
+    pub fn count_garbage(&self, live_bytes: u64) -> Result<()> {
+        let size =
+            |db: &DB| Ok(db.property_int_value_cf(rows(db), properties::LIVE_SST_FILES_SIZE)?);
+        let garbage_bytes = self.db.read(size)?.unwrap_or(0).saturating_sub(live_bytes);
+        self.row_garbage_bytes.store(garbage_bytes, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Returns the space of deleted rows, once that is a fair share of the work.
     pub fn compact_rows(&self, live_bytes: u64) -> Result<()> {
-        if self.row_garbage_bytes.load(Ordering::Relaxed) < MIN_GARBAGE_BYTES.max(live_bytes / 8) {
+        let garbage_bytes = self.row_garbage_bytes.load(Ordering::Relaxed);
+        if garbage_bytes < MIN_GARBAGE_BYTES.max(live_bytes / 8) {
             return Ok(());
         }
-        self.row_garbage_bytes.store(0, Ordering::Relaxed);
         // The log holds the rows too, and goes only when both families have been flushed.
         self.flush()?;
+        // The live rows are copied before the old files go.
+        if self.db.free_bytes() < live_bytes.min(MAX_COMPACTION_BYTES) {
+            return Ok(());
+        }
         let mut options = CompactOptions::default();
         options.set_bottommost_level_compaction(BottommostLevelCompaction::ForceOptimized);
-        self.db.compact_range_cf_opt(self.rows(), None::<&[u8]>, None::<&[u8]>, &options);
+        self.db.change(|db| {
+            db.compact_range_cf_opt(rows(db), None::<&[u8]>, None::<&[u8]>, &options);
+            // A compaction reports no failure, but the next flush does.
+            db.flush_cf(rows(db))
+        })?;
+        self.row_garbage_bytes.fetch_sub(garbage_bytes, Ordering::Relaxed);
         Ok(())
+    }
+
+    fn files(&self) -> impl Iterator<Item = fs::DirEntry> {
+        fs::read_dir(self.db.path()).into_iter().flatten().flatten()
     }
 
     /// What its files take, rows included.
     pub fn file_bytes(&self) -> u64 {
-        use std::os::unix::fs::MetadataExt;
-        let files = std::fs::read_dir(self.db.path()).into_iter().flatten().flatten();
-        files.filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum()
+        self.files().filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum()
+    }
+}
+
+fn rows(db: &DB) -> &ColumnFamily {
+    db.cf_handle(ROWS).expect("it was opened with the database")
+}
+
+/// Appends a row to `out`, if it matches the checksum at its end.
+pub fn read_row(db: &DB, id: u64, out: &mut Vec<u8>) -> Result<()> {
+    let row = db.get_pinned_cf(rows(db), id.to_be_bytes())?;
+    match row.as_deref().and_then(<[u8]>::split_last_chunk) {
+        Some((bytes, checksum)) if *checksum == row_checksum(id, bytes) => {
+            out.extend_from_slice(bytes);
+            Ok(())
+        }
+        _ => Err(Error::corrupt("its row on disk is missing or does not match its checksum")),
     }
 }
 
@@ -291,7 +391,7 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
     postcard::to_extend(value, Vec::with_capacity(96)).expect("a record has a known length")
 }
 
-fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
+pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     postcard::from_bytes(bytes)
         .map_err(|cause| Error::corrupt(format!("the catalog has a bad record: {cause}")))
 }

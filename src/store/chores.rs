@@ -6,9 +6,9 @@ use std::{
     time::{Duration, Instant},
 };
 
-use super::Store;
+use super::{Store, directory::Anchors};
 use crate::{
-    shm::process::trim_heap,
+    shm::process::{exit_now, trim_heap},
     types::{Result, Tier},
 };
 
@@ -22,7 +22,10 @@ const IDLE_AFTER: Duration = Duration::from_secs(3);
 /// The kernel does not say when a pin goes, so the janitor asks, less and less often.
 const MAX_PIN_INTERVAL: Duration = Duration::from_secs(10);
 
-/// A suspended machine or a changed clock delays an expiry by at most this.
+/// How long a chore that has failed waits before it is tried again.
+const RETRY_DELAY: Duration = Duration::from_secs(3);
+
+/// A suspended machine delays the deletion of an expired value by at most this.
 const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(600);
 
 impl Store {
@@ -32,6 +35,13 @@ impl Store {
         let [janitor, syncer] = [self.clone(), self.clone()];
         thread::Builder::new().name("blockd-janitor".into()).spawn(move || janitor.tidy())?;
         thread::Builder::new().name("blockd-syncer".into()).spawn(move || syncer.keep_synced())?;
+        let anchors = Anchors::new(&self.directory, self.storage.off_heap.dir())?;
+        thread::Builder::new().name("blockd-watcher".into()).spawn(move || {
+            let gone = anchors.await_removal();
+            // Going on would acknowledge writes to deleted files, or write into a new daemon's.
+            tracing::error!("stopping, because {} is gone", gone.display());
+            exit_now(1)
+        })?;
         Ok(())
     }
 
@@ -53,7 +63,7 @@ impl Store {
             thread::sleep(JANITOR_DELAY);
             alarm.answer();
             let expiry = self.expire();
-            log_failure(self.collect());
+            let collected = self.collect();
             // Asking about every pin takes time, so a busy store asks only about some.
             let retries = if rung_at.elapsed() < IDLE_AFTER { 64 } else { usize::MAX };
             let still_pinned = Tier::ALL.map(|tier| self.storage.sweep(tier, retries)).iter().sum();
@@ -68,10 +78,12 @@ impl Store {
                 trim_is_due = false;
                 self.trim();
             }
-            log_failure(self.catalog.compact_rows(self.storage.row_bytes.load(Ordering::Relaxed)));
-            let purge = self.storage.disk.purge().unwrap_or_else(|error| {
-                tracing::error!("cannot remove deleted chunk files: {error}");
-                None
+            let purge = self.storage.disk.purge();
+            let compacted =
+                self.catalog.compact_rows(self.storage.row_bytes.load(Ordering::Relaxed));
+            let purge = collected.and(compacted).and(purge).unwrap_or_else(|error| {
+                tracing::error!("cannot free the space of deleted values: {error}");
+                Some(RETRY_DELAY)
             });
 
             let trim = trim_is_due.then(|| IDLE_AFTER.saturating_sub(rung_at.elapsed()));
@@ -95,7 +107,7 @@ impl Store {
             });
             if let Err(error) = deleted {
                 tracing::error!("cannot delete expired values: {error}");
-                return Some(MAX_PIN_INTERVAL);
+                return Some(RETRY_DELAY);
             }
         }
     }

@@ -2,6 +2,7 @@
 
 use std::{
     collections::{HashMap, HashSet},
+    path::PathBuf,
     sync::Arc,
 };
 
@@ -11,14 +12,15 @@ use uuid::Uuid;
 use super::{
     Store,
     block::{Block, Place},
-    catalog::{Batch, Status, Ticket},
+    catalog::{Batch, Record, Status, Ticket},
+    clock,
     collect::remove_checkpoint,
     entry::Entry,
     graph,
     index::Index,
     tiers::disk::Address,
 };
-use crate::types::{Context, Error, ErrorKind, Result, Tier, limits::INDEX_ALLOWANCE_BYTES};
+use crate::types::{Error, ErrorKind, Result, Tier, limits::INDEX_ALLOWANCE_BYTES};
 
 /// What a name is to become. `None` deletes it.
 pub type Change = (Box<str>, Option<Entry>);
@@ -43,7 +45,15 @@ impl Plan {
     }
 }
 
+/// What a change has replaced. It is kept while the catalog could still fall back to it.
+pub struct Superseded {
+    ticket: Ticket,
+    _entries: Vec<Entry>,
+    checkpoints: Vec<PathBuf>,
+}
+
 /// Locked from planning a change until it is applied, so the catalog and the index see one order.
+#[derive(Default)]
 pub struct Journal {
     pub status: Status,
     /// Whether an off-heap copy is later than `status.synced_stamp`.
@@ -52,6 +62,8 @@ pub struct Journal {
     /// Names whose last change waits for an fsync. A later change must wait for it too, or a
     /// version from before both could come back.
     pub syncing: HashMap<Box<str>, Ticket>,
+    /// Left by changes whose sync failed.
+    pub superseded: Vec<Superseded>,
 }
 
 impl Journal {
@@ -77,7 +89,7 @@ impl Store {
         keep_last_of_each_name(&mut changes);
 
         let mut batch = Batch::default();
-        let mut must_sync = Vec::new();
+        let (mut must_sync, horizon) = (Vec::new(), journal.status.horizon);
         for (name, new) in &mut changes {
             let old = index.get(name);
             let waits = !journal.syncing.is_empty() && journal.syncing.contains_key(name);
@@ -101,23 +113,28 @@ impl Store {
             is_change
         });
         drop(index);
-        let ticket = self.catalog.write(batch).context(|| "cannot write to the catalog")?;
+        let ticket = self.catalog.write(batch).map_err(|cause| {
+            journal.status.horizon = horizon;
+            // This may be the retry of a change that was made, and could not be synced.
+            let is_in_doubt = must_sync.iter().any(|name| journal.syncing.contains_key(name));
+            let kind = if is_in_doubt { ErrorKind::Unavailable } else { cause.kind() };
+            Error::new(kind, format!("cannot write to the catalog: {cause}"))
+        })?;
         journal.syncing.extend(must_sync.iter().map(|name| (name.clone(), ticket)));
         let count = changes.len();
-        // Their space must not be reused while the catalog could still fall back to them.
-        let _replaced = self.apply(changes, datasets);
+        let _entries = self.apply(changes, datasets);
         drop(journal);
 
         if plan_must_sync || !must_sync.is_empty() || !old_checkpoints.is_empty() {
-            self.catalog.sync(ticket).map_err(|cause| {
+            let old = Superseded { ticket, _entries, checkpoints: old_checkpoints };
+            if let Err(cause) = self.await_durable(ticket) {
+                self.journal.lock().superseded.push(old);
+                self.syncer.ring();
                 let message = format!("the change was made, but may not survive a crash: {cause}");
-                Error::new(ErrorKind::Unavailable, message)
-            })?;
-            let syncing = &mut self.journal.lock().syncing;
-            syncing.retain(|_, waiting| *waiting > ticket);
-            syncing.shrink_to(2 * syncing.len());
+                return Err(Error::new(ErrorKind::Unavailable, message));
+            }
+            old.checkpoints.iter().for_each(|path| remove_checkpoint(path));
         }
-        old_checkpoints.iter().for_each(|path| remove_checkpoint(path));
         Ok(count)
     }
 
@@ -147,12 +164,16 @@ impl Store {
         }
         let record = new.and_then(|new| new.record(name));
         if record != old.and_then(|old| old.record(name)) {
-            batch.set(name, record.as_ref());
+            let dated = |record: Record| Record {
+                expires_ms: record.expires_ms.map(clock::to_calendar),
+                ..record
+            };
+            batch.set(name, record.map(dated).as_ref());
         }
         let was_synced = old.is_some_and(|old| old.stamp <= journal.status.synced_stamp);
         let added = only_in(new, old).map(|copy| (copy, false));
         // A dataset's blocks may be on disk, whatever its name's own entry has.
-        let mut must_sync = old.is_some_and(|old| old.dataset().is_some());
+        let mut must_sync = old.into_iter().chain(new).any(|entry| entry.dataset().is_some());
         for (copy, dropped) in added.chain(only_in(old, new).map(|copy| (copy, true))) {
             if let Place::Disk(Address::Row(id)) = copy.place {
                 batch.set_orphan(id, dropped);
@@ -198,7 +219,7 @@ impl Store {
         if checkpoint_bytes != old_checkpoint_bytes {
             self.storage.ledger.resize_stored(Tier::Disk, old_checkpoint_bytes, checkpoint_bytes);
         }
-        self.storage.ledger.set_index(index.bytes().saturating_sub(INDEX_ALLOWANCE_BYTES));
+        self.count_index(&index);
         if index.next_expiry_ms() != next_expiry_ms || !index.graph.loosened.is_empty() {
             self.storage.janitor.ring();
         }
@@ -208,27 +229,21 @@ impl Store {
         replaced
     }
 
-    /// Makes every off-heap copy and every change so far survive a loss of power.
-    pub fn sync(&self) -> Result<()> {
-        // A failed fsync may have dropped its pages, so a later one that succeeds proves nothing.
-        let mut failure = self.sync_failure.lock();
-        failure.clone().map_or(Ok(()), Err::<(), Error>)?;
-        let mut batch = Batch::default();
+    pub(super) fn count_index(&self, index: &Index) {
+        self.storage.ledger.set_index(index.bytes().saturating_sub(INDEX_ALLOWANCE_BYTES));
+    }
+
+    /// Syncs the catalog up to a ticket, and lets go of what waited for that.
+    pub(super) fn await_durable(&self, ticket: Ticket) -> Result<()> {
+        self.catalog.sync(ticket)?;
         let mut journal = self.journal.lock();
-        if std::mem::take(&mut journal.has_unsynced) {
-            let (stamp, files) =
-                (self.storage.next_id(), std::mem::take(&mut journal.unsynced_files));
-            drop(journal);
-            (self.storage.off_heap.sync(&files))
-                .context(|| "cannot sync the off-heap files; restart the daemon to check them")
-                .inspect_err(|error| *failure = Some(error.clone()))?;
-            journal = self.journal.lock();
-            journal.status.synced_stamp = stamp;
-            batch.set_status(&journal.status);
-        }
-        let ticket = self.catalog.write(batch).inspect_err(|_| journal.has_unsynced = true)?;
+        let Journal { syncing, superseded, .. } = &mut *journal;
+        syncing.retain(|_, waiting| *waiting > ticket);
+        syncing.shrink_to(2 * syncing.len());
+        let freed: Vec<_> = superseded.extract_if(.., |old| old.ticket <= ticket).collect();
         drop(journal);
-        self.catalog.sync(ticket)
+        freed.iter().flat_map(|old| &old.checkpoints).for_each(|path| remove_checkpoint(path));
+        Ok(())
     }
 }
 

@@ -7,6 +7,7 @@ use uuid::Uuid;
 use super::{
     Store,
     block::Block,
+    chores::log_failure,
     commit::Plan,
     entry::{Entry, Role},
     graph::{self, Record},
@@ -17,7 +18,7 @@ use crate::{
     protocol::{DatasetRequest, Declaration, Hold, Naming, Part, Shape, Token, check_user_name},
     types::{
         CheckpointInfo, DatasetInfo, Error, Kind, Level, Meta, Result, Tier,
-        limits::{MAX_LABEL_BYTES, check_meta, check_parents, check_partitions},
+        limits::{MAX_LABEL_BYTES, check_batch_len, check_meta, check_parents, check_partitions},
     },
 };
 
@@ -52,7 +53,8 @@ impl Store {
             }
         };
         if may_free {
-            self.collect()?;
+            // The change is made, whatever becomes of this. The janitor tries again.
+            log_failure(self.collect());
         }
         let Some(id) = subject else { return Ok(Default::default()) };
         let index = self.index.read();
@@ -61,6 +63,7 @@ impl Store {
     }
 
     fn declare(&self, declarations: Vec<Declaration>) -> Result<()> {
+        check_batch_len(declarations.len())?;
         let mut records = Vec::with_capacity(declarations.len());
         for Declaration { id, shape, level, hold } in declarations {
             check_shape(&shape)?;

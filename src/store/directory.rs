@@ -2,13 +2,14 @@
 
 use std::{
     fs::{self, File, TryLockError},
-    io,
+    io::{self, Read},
     os::unix::fs::MetadataExt,
-    path::Path,
+    path::{Path, PathBuf},
     thread,
     time::{Duration, Instant},
 };
 
+use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use uuid::Uuid;
 
 use crate::{
@@ -22,9 +23,13 @@ const FORMAT: &str = "blockd data directory, version 1";
 /// A daemon that was just killed holds its lock until the kernel has torn it down.
 const LOCK_PATIENCE: Duration = Duration::from_secs(1);
 
+/// For when the user has no inotify instance to spare.
+const REMOVAL_INTERVAL: Duration = Duration::from_secs(5);
+
 /// A data directory that this process alone uses, for as long as this lasts.
 pub struct Directory {
     pub id: Uuid,
+    pub path: PathBuf,
     _lock: File,
 }
 
@@ -49,7 +54,49 @@ impl Directory {
             Err(error) if error.kind() == io::ErrorKind::NotFound => initialise(path)?,
             text => parse(&text?)?,
         };
-        Ok(Self { id, _lock: lock })
+        Ok(Self { id, path: path.into(), _lock: lock })
+    }
+}
+
+/// The files and directories that a store cannot do without, held open so that no other can be
+/// given their inodes.
+pub struct Anchors {
+    files: Vec<(PathBuf, File)>,
+    events: Option<File>,
+}
+
+impl Anchors {
+    pub fn new(directory: &Directory, off_heap_dir: &Path) -> io::Result<Self> {
+        let paths = [FORMAT_FILE, "catalog", "chunks"].map(|name| directory.path.join(name));
+        let open = |path: PathBuf| File::open(&path).map(|file| (path, file));
+        let files = paths.into_iter().chain([off_heap_dir.into()]).map(open);
+        let files = files.collect::<io::Result<Vec<_>>>()?;
+        let watch = || {
+            let events = inotify::init(CreateFlags::CLOEXEC).ok()?;
+            let changes = WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVE_SELF;
+            for (path, _) in &files {
+                inotify::add_watch(&events, path.parent()?, changes).ok()?;
+            }
+            Some(events.into())
+        };
+        Ok(Self { events: watch(), files })
+    }
+
+    /// Returns the first that is removed, renamed or replaced.
+    pub fn await_removal(mut self) -> PathBuf {
+        let identity = |file: fs::Metadata| (file.dev(), file.ino());
+        let is_gone = |(path, file): &(PathBuf, File)| match (fs::metadata(path), file.metadata()) {
+            (Ok(now), Ok(ours)) => identity(now) != identity(ours),
+            (now, _) => now.is_err_and(|error| error.kind() == io::ErrorKind::NotFound),
+        };
+        loop {
+            if let Some(position) = self.files.iter().position(is_gone) {
+                return self.files.swap_remove(position).0;
+            }
+            if self.events.as_mut().is_none_or(|events| events.read(&mut [0; 4096]).is_err()) {
+                thread::sleep(REMOVAL_INTERVAL);
+            }
+        }
     }
 }
 

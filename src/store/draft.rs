@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::{
     Store,
+    ballast::{Space, space},
     block::{Block, Place},
     room::Claim,
     tiers::{
@@ -23,7 +24,7 @@ use crate::{
 /// How many retired blocks a reservation rechecks, in the hope of memory that is still warm.
 const PIN_RETRIES: usize = 4;
 
-/// Left free on a file system, so that the catalog can always record a delete.
+/// Left free on a file system, so that large values are refused before the catalog's writes fail.
 const MAX_MARGIN_BYTES: u64 = 64 << 20;
 
 /// Dropping it gives everything back, once its writer's pin is gone.
@@ -54,6 +55,7 @@ impl Store {
         cost_ns: Option<u64>,
     ) -> Result<(Draft, Grant)> {
         self.check_put(name, level)?;
+        self.check_disk(Claim::new(name, level, bytes))?;
         let mut block = Block::empty(&self.storage, tier);
         let id = self.storage.next_id();
         let target = match tier {
@@ -87,7 +89,7 @@ impl Store {
                 self.extend_in_memory(block, total - *capacity, claim)?
             }
             Target::OffHeap(file) => {
-                check_free_space(self.storage.off_heap.dir(), bytes, claim)?;
+                self.with_space(|| check_free_space(self.storage.off_heap.dir(), bytes, claim))?;
                 self.grow(
                     block,
                     total.next_multiple_of(FILE_STEP_BYTES) - block.footprint(),
@@ -98,7 +100,7 @@ impl Store {
             }
             Target::Disk(writer) => {
                 writer.as_ref().map_err(Error::clone)?;
-                check_free_space(self.storage.disk.dir(), bytes, claim)?;
+                self.with_space(|| check_free_space(self.storage.disk.dir(), bytes, claim))?;
                 self.grow(block, Disk::footprint(total) - block.footprint(), claim)?;
                 Grant::default()
             }
@@ -187,14 +189,13 @@ impl Store {
 }
 
 fn check_free_space(dir: &Path, bytes: u64, claim: Claim) -> Result<()> {
-    let system = rustix::fs::statvfs(dir)?;
-    let (free, total) = (system.f_bavail * system.f_frsize, system.f_blocks * system.f_frsize);
-    if total == 0 || free >= bytes + MAX_MARGIN_BYTES.min(total / 16) {
+    let Space { free_bytes, total_bytes } = space(dir)?;
+    if free_bytes >= bytes + MAX_MARGIN_BYTES.min(total_bytes / 16) {
         return Ok(());
     }
     Err(claim.refuse(format_args!(
         "the file system of {} has only {} free. Delete something there.",
         dir.display(),
-        show_size(free)
+        show_size(free_bytes)
     )))
 }

@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::{Held, Store, chores::log_failure, commit::Plan, index::Index};
 use crate::{
     protocol::{BlockId, Miss, Part, RESULT_PREFIX, Token, check_name},
-    types::{Context, Error, ErrorKind, Level, Result, limits::MAX_CONNECTIONS},
+    types::{Context, Error, ErrorKind, Level, Result, limits::max_connections},
 };
 
 const WATCHER_STACK_BYTES: usize = 256 << 10;
@@ -70,8 +70,10 @@ impl Store {
 
     /// Admits a process, which stays a holder until it closes the file.
     pub fn join(self: &Arc<Self>, holder: u64) -> Result<File> {
-        if self.living.0.read().len() >= MAX_CONNECTIONS {
-            let message = format!("the daemon has its limit of {MAX_CONNECTIONS} processes");
+        let limit = max_connections();
+        if self.living.0.read().len() >= limit {
+            let message =
+                format!("the daemon has its limit of {limit} processes that use datasets");
             return Err(Error::new(ErrorKind::Unavailable, message));
         }
         let admit = || {

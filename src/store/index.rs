@@ -137,6 +137,10 @@ impl Index {
         let _ = self.clocks[tier].fetch_update(Ordering::Relaxed, Ordering::Relaxed, later);
     }
 
+    pub fn reserve(&mut self, entries: usize) {
+        self.nodes.reserve(entries);
+    }
+
     pub fn len(&self) -> usize {
         self.nodes.len()
     }

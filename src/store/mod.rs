@@ -4,10 +4,12 @@
 //! [`Store`], and no bulk I/O happens under `journal` or `index`.
 
 mod alarm;
+mod ballast;
 mod block;
 mod budgets;
 mod catalog;
 mod chores;
+mod clock;
 mod collect;
 mod commit;
 mod datasets;
@@ -25,12 +27,15 @@ mod replicas;
 mod results;
 mod rocks;
 mod room;
+mod salvage;
 mod scrub;
 mod spill;
 mod storage;
+mod sync;
 mod tiers;
 mod transfer;
 mod usage;
+mod watermark;
 mod worth;
 mod write;
 
@@ -40,7 +45,7 @@ use std::{
         Arc,
         atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering},
     },
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 pub use alarm::Alarm;
@@ -52,6 +57,7 @@ pub use tiers::pins::Grant;
 pub use write::{Content, Staged};
 
 use self::{
+    ballast::Ballast,
     catalog::Catalog,
     commit::Journal,
     directory::Directory,
@@ -74,7 +80,8 @@ pub struct Settings {
 pub struct Store {
     spilling: Mutex<()>,
     collecting: Mutex<()>,
-    sync_failure: Mutex<Option<Error>>,
+    /// Whether an fsync of the off-heap files may have failed, and lost pages.
+    last_sync_in_doubt: Mutex<bool>,
     journal: Mutex<Journal>,
     claims: Mutex<Claims>,
     index: RwLock<Index>,
@@ -91,6 +98,7 @@ pub struct Store {
     daemons: AtomicUsize,
     closed: AtomicBool,
     catalog: Arc<Catalog>,
+    ballast: Arc<Ballast>,
     storage: Arc<Storage>,
     default_ttl_ms: Option<u64>,
     hits: Tiers<AtomicU64>,
@@ -110,13 +118,14 @@ impl Store {
         settings: &Settings,
         directory: Directory,
         catalog: Arc<Catalog>,
+        ballast: Arc<Ballast>,
         storage: Storage,
         journal: Journal,
     ) -> Self {
         Self {
             spilling: Mutex::default(),
             collecting: Mutex::default(),
-            sync_failure: Mutex::default(),
+            last_sync_in_doubt: Mutex::default(),
             journal: Mutex::new(journal),
             claims: Mutex::default(),
             living: Living::default(),
@@ -128,6 +137,7 @@ impl Store {
             daemons: AtomicUsize::new(1),
             closed: AtomicBool::new(false),
             catalog,
+            ballast,
             storage: Arc::new(storage),
             default_ttl_ms: settings.default_ttl.map(millis),
             hits: Tiers::default(),
@@ -180,6 +190,6 @@ impl Store {
     }
 
     fn now_ms(&self) -> u64 {
-        millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
+        clock::now_ms()
     }
 }

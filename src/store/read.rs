@@ -11,12 +11,13 @@ use super::{
     Grant, Store,
     block::Block,
     chores::log_failure,
+    clock,
     entry::{Entry, Role},
     index::Index,
     tiers::off_heap::FILE_STEP_BYTES,
 };
 use crate::{
-    protocol::{Found, Part, Place, Shown},
+    protocol::{Found, Part, Place, Shown, check_name},
     shm::page_bytes,
     types::{Error, ErrorKind, Info, Level, Meta, Result, Reuse, Stats, Tier, TierStats, Tiers},
 };
@@ -53,7 +54,10 @@ impl Held {
 }
 
 pub fn not_found(name: &str) -> Error {
-    Error::new(ErrorKind::NotFound, format!("nothing is stored as {name:?}"))
+    match check_name(name) {
+        Err(too_long) if !name.is_empty() => too_long,
+        _ => Error::new(ErrorKind::NotFound, format!("nothing is stored as {name:?}")),
+    }
 }
 
 pub fn lost(name: &str, level: Level) -> Error {
@@ -204,7 +208,8 @@ impl Store {
         let index = self.index.read();
         let entry = self.live(name, index.get(name))?;
         let reuse = entry.drop_cost_ns().map(|cost_ns| Reuse { hits: index.hits(name), cost_ns });
-        let info = Info { reuse, ..entry.info(name.to_owned()) };
+        let expires_ms = entry.expires_ms.map(clock::to_calendar);
+        let info = Info { reuse, expires_ms, ..entry.info(name.to_owned()) };
         let Some(id) = entry.dataset() else { return Ok(info) };
         let dataset = index.graph.find(id)?;
         let (blocks, checkpoint) =

@@ -7,7 +7,7 @@ use std::{
     ops::Range,
     os::unix::ffi::OsStrExt,
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
     thread,
 };
 
@@ -15,18 +15,21 @@ use parking_lot::Mutex;
 
 use super::{
     Settings, Store,
+    ballast::Ballast,
     block::{Block, Place},
     catalog::{Batch, Catalog, OffHeapAddress, Record, Status, Stored},
+    clock,
     commit::Journal,
     directory::{Directory, page_cache_identity},
     entry::Entry,
+    salvage,
     storage::{COUNT_BITS, Storage},
     tiers::{
         disk::{Address, Disk},
         off_heap::{BlockFile, FILE_STEP_BYTES, OffHeap},
     },
 };
-use crate::types::{Context, Error, Result, Tier};
+use crate::types::{Context, Error, ErrorKind, Result, Tier};
 
 /// What is in the tiers' files. Whatever no record claims is an orphan.
 struct Survey {
@@ -38,22 +41,30 @@ struct Survey {
 impl Store {
     /// Opens the data directory, or makes it.
     pub fn open(settings: &Settings) -> Result<Self> {
-        Self::recover(settings).context(|| format!("cannot open {}", settings.dir.display()))
+        let advise = |error: Error| match error.kind() {
+            ErrorKind::Corrupt if !settings.salvage => Error::corrupt(format!(
+                "its catalog is damaged ({error}). Copy the directory, then start with --salvage \
+                 to keep what can be read; recent puts and deletes may be undone."
+            )),
+            _ => error,
+        };
+        let opened = Directory::claim(&settings.dir)
+            .and_then(|directory| Self::recover(settings, directory).map_err(advise));
+        opened.context(|| format!("cannot open {}", settings.dir.display()))
     }
 
-    fn recover(settings: &Settings) -> Result<Self> {
+    fn recover(settings: &Settings, directory: Directory) -> Result<Self> {
+        clock::start();
         let dir = &settings.dir;
-        let directory = Directory::claim(dir)?;
         if dir.join("catalog").exists() && !dir.join("chunks").exists() {
             return Err(missing_tier(&dir.join("chunks")));
         }
+        let ballast = Arc::new(Ballast::new(dir));
         fs::create_dir_all(dir.join("chunks"))?;
         let (catalog, chunks) = thread::scope(|scope| {
-            let chunks = scope.spawn(|| Disk::open_chunks(dir));
-            (
-                Catalog::open(dir, settings.salvage),
-                chunks.join().expect("opening a database does not panic"),
-            )
+            let chunks = scope.spawn(|| Disk::open_chunks(dir, &ballast, settings.salvage));
+            let catalog = open_catalog(settings, &ballast);
+            (catalog, chunks.join().expect("opening a database does not panic"))
         });
         let catalog = Arc::new(catalog?);
         let disk = Disk::new(dir, catalog.clone(), chunks?)?;
@@ -67,8 +78,21 @@ impl Store {
             }
         }
         let off_heap = OffHeap::open(off_heap_dir)?;
+        let mut survey = Survey {
+            off_heap_files: off_heap.file_ids()?,
+            chunk_files: disk.footprints(),
+            small_ranges: Vec::new(),
+        };
+        let ids = survey.off_heap_files.iter().chain(survey.chunk_files.keys());
+        let last_epoch = ids.map(|id| id >> COUNT_BITS).fold(before.epoch, u64::max);
+        if !settings.salvage && last_epoch > before.epoch {
+            return Err(Error::invalid(
+                "its tiers hold files that are newer than its catalog, which must be missing or an \
+                 old copy. Bring back the right catalog, or start with --salvage to delete them.",
+            ));
+        }
         let status = Status {
-            epoch: before.epoch + 1,
+            epoch: last_epoch + 1,
             synced_stamp: before.synced_stamp,
             horizon: before.horizon,
             page_cache: page_cache_identity([dir, off_heap.dir()])?,
@@ -78,62 +102,68 @@ impl Store {
                 .as_ref()
                 .map_or(Vec::new(), |dir| dir.as_os_str().as_bytes().into()),
         };
-        let mut survey = Survey {
-            off_heap_files: off_heap.file_ids()?,
-            chunk_files: disk.footprints(),
-            small_ranges: Vec::new(),
-        };
-        let mut ids = survey.off_heap_files.iter().chain(survey.chunk_files.keys());
-        if !settings.salvage && ids.any(|id| id >> COUNT_BITS > before.epoch) {
-            return Err(Error::invalid(
-                "its tiers hold files that are newer than its catalog, which must be missing or an \
-                 old copy. Bring back the right catalog, or start with --salvage to delete them.",
-            ));
-        }
         let mut batch = Batch::default();
         batch.set_status(&status);
         let kept_cache = status.page_cache == before.page_cache;
         let storage = Storage::new(settings.capacity, off_heap, disk, status.epoch)?;
-        let journal = Journal {
-            status,
-            has_unsynced: false,
-            unsynced_files: Vec::new(),
-            syncing: HashMap::new(),
-        };
-        let store = Self::new(settings, directory, catalog, storage, journal);
+        let journal = Journal { status, ..Journal::default() };
+        let store = Self::new(settings, directory, catalog, ballast, storage, journal);
+        store.load(&mut survey, &mut batch, kept_cache)?;
+        let orphan_rows = store.catalog.orphan_rows()?;
+        store.catalog.begin(batch)?;
+        store.delete_unclaimed(survey, orphan_rows)?;
+        // A client would make it with its own umask, which may let other users read.
+        let _ = fs::create_dir_all(&store.checkpoints_dir);
+        // Puts are refused until there is room for it.
+        let _ = store.ballast.restore();
+        Ok(store)
+    }
 
-        let mut journal = store.journal.lock();
-        store.catalog.for_each_dataset(|id, record| drop(store.apply([], [(id, Some(record))])))?;
-        store.index.write().graph.link_all();
-        store.index.write().horizon = before.horizon;
-        store.catalog.for_each_record(|name, record| {
-            let is_synced = record.stamp <= before.synced_stamp;
+    /// Fills the index. Records that have lost a copy are added to `batch`.
+    fn load(&self, survey: &mut Survey, batch: &mut Batch, kept_cache: bool) -> Result<()> {
+        let mut datasets = Vec::new();
+        self.catalog.for_each_dataset(|id, record| datasets.push((id, Some(record))))?;
+        self.apply([], datasets);
+        let (mut journal, mut index) = (self.journal.lock(), self.index.write());
+        index.graph.link_all();
+        index.horizon = journal.status.horizon;
+        index.reserve(self.catalog.len_hint());
+        self.catalog.for_each_record(|name, record| {
+            let is_synced = record.stamp <= journal.status.synced_stamp;
             // Its replacement or deletion was not synced either, so an unsynced copy that outlived
             // its page cache may be whole and yet out of date.
-            let entry = store.revive(&record, &mut survey, is_synced || kept_cache);
+            let entry = self.revive(&record, survey, is_synced || kept_cache);
             if let Some(copy) = entry.resident.as_ref().filter(|_| !is_synced) {
                 journal.note_unsynced(copy);
-                store.syncer.ring();
             }
             let entry = entry.if_needed();
             let revived = entry.as_ref().and_then(|entry| entry.record(name));
             if revived.as_ref() != Some(&record) {
                 batch.set(name, revived.as_ref());
             }
-            store.apply([(name.into(), entry)], []);
+            if let Some(entry) = entry {
+                entry.copies().for_each(|copy| copy.settle());
+                index.insert(name.into(), entry);
+            }
         })?;
-        drop(journal);
-        store.catalog.sync(store.catalog.write(batch)?)?;
+        self.count_index(&index);
+        let has_unsynced = journal.has_unsynced;
+        drop((journal, index));
+        if has_unsynced {
+            // The last daemon may have ended because they could not be synced.
+            *self.last_sync_in_doubt.lock() = true;
+            self.syncer.ring();
+        }
+        Ok(())
+    }
 
-        let Storage { off_heap, disk, .. } = &*store.storage;
-        store.catalog.delete_orphan_rows()?;
-        off_heap.keep_only(survey.small_ranges)?;
+    fn delete_unclaimed(&self, survey: Survey, rows: Vec<u64>) -> Result<()> {
+        let Storage { off_heap, disk, row_bytes, .. } = &*self.storage;
+        self.catalog.count_garbage(row_bytes.load(Ordering::Relaxed))?;
+        rows.into_iter().for_each(|id| disk.delete(Address::Row(id), 0));
+        survey.chunk_files.into_keys().for_each(|id| disk.delete(Address::Chunks(id), 0));
         survey.off_heap_files.into_iter().try_for_each(|id| off_heap.delete(id))?;
-        survey
-            .chunk_files
-            .into_iter()
-            .try_for_each(|(id, bytes)| disk.delete(Address::Chunks(id), bytes))?;
-        Ok(store)
+        Ok(off_heap.keep_only(survey.small_ranges)?)
     }
 
     /// The entry, with those of its copies that are still there.
@@ -175,6 +205,14 @@ impl Store {
         let &Record { meta, created_ms, expires_ms, stamp, role, moves, .. } = record;
         Entry { meta, role, moves, created_ms, expires_ms, stamp, resident, disk, owed: None }
     }
+}
+
+fn open_catalog(settings: &Settings, ballast: &Arc<Ballast>) -> Result<Catalog> {
+    let path = settings.dir.join("catalog");
+    if settings.salvage && path.exists() {
+        salvage::rebuild(&path, ballast)?;
+    }
+    Catalog::open(&path, ballast)
 }
 
 /// Starting without it would record its values as lost, for good.

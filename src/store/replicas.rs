@@ -5,6 +5,7 @@ use std::{collections::HashMap, io::Write, sync::Arc};
 use super::{
     Held, Staged, Store,
     block::Block,
+    clock,
     commit::Plan,
     entry::{Entry, Role},
     index::Index,
@@ -230,12 +231,14 @@ impl Store {
 fn head(entry: &Entry, subject: Subject) -> Head {
     let &Entry { meta, moves, created_ms, expires_ms, .. } = entry;
     let has_copy = subject != Subject::Deleted && entry.copies().next().is_some();
+    let expires_ms = expires_ms.map(clock::to_calendar);
     Head { meta, moves, created_ms, expires_ms, has_copy, subject }
 }
 
 fn entry_for(head: &Head, role: Role, copies: Option<Entry>) -> Entry {
     let &Head { meta, moves, created_ms, expires_ms, .. } = head;
     let copies = copies.unwrap_or_else(|| Entry::new(meta, role));
+    let expires_ms = expires_ms.map(clock::from_calendar);
     Entry { meta, role, moves, created_ms, expires_ms, ..copies }
 }
 

@@ -109,22 +109,22 @@ impl Storage {
 
     fn free(&self, place: Place, footprint: u64) {
         let tier = place.tier();
-        let mut deleted = Ok(());
         match place {
             Place::Reserved(_) => {}
             Place::Slot(slot) => self.slots.remove(slot),
             Place::Shared(ranges) => self.memory.free(*ranges),
             Place::Small { offset, .. } => self.off_heap.free_small(offset, footprint),
-            Place::File(file) => deleted = self.off_heap.delete(file.id).map_err(Into::into),
+            Place::File(file) => {
+                if let Err(error) = self.off_heap.delete(file.id) {
+                    tracing::warn!("cannot delete an off-heap file until the next start: {error}");
+                }
+            }
             Place::Disk(address) => {
                 if let Address::Row(_) = address {
                     self.row_bytes.fetch_sub(footprint, Ordering::Relaxed);
                 }
-                deleted = self.disk.delete(address, footprint);
+                self.disk.delete(address, footprint);
             }
-        }
-        if let Err(error) = deleted {
-            tracing::warn!("cannot delete a block from {tier} until the next start: {error}");
         }
         self.ledger.release(tier, footprint);
     }

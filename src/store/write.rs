@@ -10,6 +10,7 @@ use std::{
 use super::{
     Draft, Store,
     block::{Block, Place},
+    clock::calendar_ms,
     commit::Plan,
     entry::{Entry, Role},
     holders::terms,
@@ -77,6 +78,26 @@ impl Store {
         Ok(())
     }
 
+    /// Refuses a put while the catalog cannot be written, or its disk is full.
+    pub(super) fn check_disk(&self, claim: Claim) -> Result<()> {
+        let ready =
+            self.with_space(|| self.catalog.make_writable().and_then(|()| self.ballast.restore()));
+        ready.map_err(|cause| Error::new(cause.kind(), claim.refuse(cause).message()))
+    }
+
+    /// If `attempt` finds a file system full, it is made again after the off-heap tier has given
+    /// back what it keeps for reuse.
+    pub(super) fn with_space(&self, attempt: impl Fn() -> Result<()>) -> Result<()> {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::StoreFull => {
+                self.storage.sweep(Tier::OffHeap, usize::MAX);
+                self.storage.off_heap.trim();
+                attempt()
+            }
+            outcome => outcome,
+        }
+    }
+
     pub fn stage(&self, item: &Item, content: Content, author: u32) -> Result<Staged> {
         let &Item { name, mode, level, kind, size, rows, packed, len, .. } = item;
         self.check_put(name, level)?;
@@ -84,6 +105,7 @@ impl Store {
             check_user_name(name)?;
         }
         let claim = Claim { cost_ns: mode.drop_cost_ns(), ..Claim::new(name, level, size) };
+        self.check_disk(claim)?;
         let is_promotion = matches!(mode, Mode::Promote { .. });
         let mut block = match content {
             Content::Draft { draft, crc } => {
@@ -256,9 +278,9 @@ impl Store {
 
     /// Makes the entry a new version, which starts now.
     pub(super) fn dated(&self, entry: Entry, ttl_ms: Option<u64>) -> Entry {
-        let (version, created_ms) = (self.storage.next_id(), self.now_ms());
+        let (version, created_ms) = (self.storage.next_id(), calendar_ms());
         let expires_ms =
-            ttl_ms.or(self.default_ttl_ms).map(|ttl_ms| created_ms.saturating_add(ttl_ms));
+            ttl_ms.or(self.default_ttl_ms).map(|ttl_ms| self.now_ms().saturating_add(ttl_ms));
         Entry { meta: Meta { version, ..entry.meta }, created_ms, expires_ms, ..entry }
     }
 
@@ -304,18 +326,23 @@ impl Store {
         let disk = old.disk.clone().filter(|_| level.use_disk());
         let owed = match (&resident, &disk) {
             (None, None) => return Ok(false),
-            _ if level == old.meta.level => return Ok(true),
+            // It is committed all the same, to wait for the sync of whoever gave it this level.
+            _ if level == old.meta.level => old.owed.clone(),
             (Some(copy), None) => {
                 self.room_owed(copy.len, Claim::new(name, level, old.meta.size))?
             }
             (_, Some(_)) => None,
         };
-        let new = Entry { meta: Meta { level, ..old.meta }, resident, disk, owed, ..old };
         let changed = self.commit(|index| {
             self.check_open()?;
-            let is_current = |now: &&Entry| new.copies().all(|copy| now.has(copy));
-            let now = index.get(name).filter(is_current);
-            Ok(now.map(|_| (name.into(), Some(new.clone()))).into_iter().collect())
+            // A flush may have given it a copy meanwhile, which must not be dropped.
+            let is_current =
+                |now: &&Entry| now.copies().map(Arc::as_ptr).eq(old.copies().map(Arc::as_ptr));
+            let change = index.get(name).filter(is_current).map(|now| {
+                let meta = Meta { level, ..now.meta };
+                (name.into(), Some(Entry { meta, resident, disk, owed, ..now.clone() }))
+            });
+            Ok(change.into_iter().collect())
         })?;
         Ok(changed > 0)
     }

@@ -100,11 +100,16 @@ impl error::Error for Error {
 impl From<io::Error> for Error {
     fn from(error: io::Error) -> Self {
         error.downcast().unwrap_or_else(|error| {
-            let kind = match error.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => ErrorKind::StoreFull,
-                _ => ErrorKind::Io,
+            let (kind, remedy) = match error.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    (ErrorKind::StoreFull, ". Free some space on that file system.")
+                }
+                _ if error.raw_os_error() == Some(libc::EMFILE) => {
+                    (ErrorKind::Io, ". Raise `ulimit -n` for this process and for the daemon.")
+                }
+                _ => (ErrorKind::Io, ""),
             };
-            Self::new(kind, error.to_string())
+            Self::new(kind, format!("{error}{remedy}"))
         })
     }
 }

@@ -14,7 +14,7 @@ pub const MAX_FRAME_BYTES: usize = 16 << 20;
 /// A frame of small values is sent once it is this full.
 pub(crate) const BATCH_FRAME_BYTES: usize = 128 << 10;
 
-/// The most connections that a daemon serves at once.
+/// The most connections that a daemon serves at once, if it may open four times as many files.
 pub const MAX_CONNECTIONS: usize = 4096;
 
 /// Values up to this size are copied through the socket; larger ones are mapped.
@@ -38,6 +38,17 @@ pub const MAX_META_BYTES: usize = 1 << 20;
 
 /// The most values, datasets and functions that one report of usage ranks.
 pub const MAX_SHARES: usize = 1000;
+
+/// One in `parts` of the files that this process may open, and at most `most`.
+pub(crate) fn share_of_descriptors(parts: u64, most: usize) -> usize {
+    let open_files = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
+    (open_files.unwrap_or(u64::MAX) / parts).clamp(1, most as u64) as usize
+}
+
+/// Fewer than [`MAX_CONNECTIONS`], if so many would leave the store no descriptors of its own.
+pub(crate) fn max_connections() -> usize {
+    share_of_descriptors(4, MAX_CONNECTIONS)
+}
 
 pub(crate) fn check_partitions(count: usize) -> Result<u32> {
     match count {
@@ -69,6 +80,15 @@ pub(crate) fn check_batch_len(names: usize) -> Result<()> {
         ..=MAX_BATCH_NAMES => Ok(()),
         _ => Err(Error::invalid(format!(
             "a batch can have at most {MAX_BATCH_NAMES} names. Split it."
+        ))),
+    }
+}
+
+pub(crate) fn check_batch_name_bytes(bytes: usize) -> Result<()> {
+    match bytes {
+        ..=MAX_FRAME_BYTES => Ok(()),
+        _ => Err(Error::invalid(format!(
+            "the names in one call can add up to at most {MAX_FRAME_BYTES} bytes. Split it."
         ))),
     }
 }

@@ -11,8 +11,6 @@ use blockd::{Client, ErrorKind::*, Level};
 
 use crate::support::*;
 
-const HELLO: &[u8] = b"blockd\x01";
-
 #[test]
 fn socket_and_data_are_closed_to_other_users() {
     let store = Daemon::start("");
@@ -33,13 +31,45 @@ fn another_user_is_refused_even_when_the_socket_is_opened_to_all() {
         assert_fails(Client::connect_to(socket), Unavailable, "you are user 65534");
     });
     if !rustix::process::geteuid().is_root() {
-        return eprintln!("skipped: only root can become another user");
+        return skip("only root can become another user");
     }
     let store = Daemon::start("");
     fs::set_permissions(store.dir(), Permissions::from_mode(0o755)).unwrap();
     let stranger = stranger.spawn(store.socket()).paused();
     fs::set_permissions(store.socket(), Permissions::from_mode(0o777)).unwrap();
     stranger.finish();
+}
+
+#[test]
+fn another_user_can_read_no_file_and_no_memory_of_the_daemon() {
+    let stranger = Role::new(|dir| {
+        let pid =
+            Client::connect_to(dir.join("blockd.sock")).unwrap().daemon_pid().unwrap().unwrap();
+        let mut secrets = files_under(dir);
+        assert!(secrets.iter().any(|path| path.starts_with(dir.join("checkpoints"))));
+        secrets.extend(kernel::descriptors(pid).map(|(link, _)| link));
+        secrets.push(format!("/proc/{pid}/mem").into());
+        // SAFETY: `setgid` and `setuid` have no preconditions.
+        assert_eq!(unsafe { (libc::setgid(65534), libc::setuid(65534)) }, (0, 0));
+        for path in secrets {
+            let refusal = fs::File::open(&path).map(drop).map_err(|error| error.kind());
+            assert_eq!(refusal, Err(std::io::ErrorKind::PermissionDenied), "{}", path.display());
+        }
+    });
+    if !rustix::process::geteuid().is_root() {
+        return skip("only root can become another user");
+    }
+    let store = Daemon::start("");
+    fs::set_permissions(store.dir(), Permissions::from_mode(0o755)).unwrap();
+    for level in Level::SINGLE_COPY {
+        let bytes = noise(1, 3 * MIB);
+        let pickle = blockd::Source::from(&bytes).with_kind(blockd::Kind::Object).unwrap();
+        store.put(&level.to_string(), pickle, level).unwrap();
+    }
+    store.checkpoint("DISK_ONLY", None).unwrap();
+    let _saved =
+        store.from_table(numbers(0..9), 1).unwrap().checkpoint(Default::default()).unwrap();
+    stranger.spawn(store.dir()).finish();
 }
 
 #[test]
@@ -55,10 +85,6 @@ fn daemon_has_only_unix_sockets() {
         let len = rustix::fs::getxattr(link, "system.sockprotoname", &mut protocol).unwrap();
         assert!(protocol.starts_with(b"UNIX"), "{}", protocol[..len].escape_ascii());
     }
-}
-
-fn frame(header: &[u8]) -> Vec<u8> {
-    [&(header.len() as u32).to_le_bytes()[..], &[0; 4], header].concat()
 }
 
 /// All that the daemon says until it closes the connection.

@@ -123,6 +123,85 @@ fn damaged_log_stops_the_start_instead_of_bringing_old_values_back() {
 }
 
 #[test]
+fn log_that_has_lost_its_end_stops_the_start() {
+    let mut store = Daemon::start("");
+    store.put("a", "old", Level::DISK_ONLY).unwrap();
+    store.put("a", &noise(1, 20_000), Level::DISK_ONLY).unwrap();
+    store.process.kill().unwrap();
+    let in_catalog = files(&store.dir().join("catalog")).into_iter();
+    cut_in_half(&in_catalog.filter(|file| file.extension() == Some("log".as_ref())).max().unwrap());
+    (0..2).for_each(|_| assert_fails(start_on(store.dir(), &[]), Unavailable, "--salvage"));
+}
+
+/// `BLOCKD_CATALOG_FLIPS=100` tries more places in each file.
+#[test]
+fn flipped_bit_in_any_file_of_the_databases_gives_no_wrong_value_and_can_be_salvaged() {
+    let flips = std::env::var("BLOCKD_CATALOG_FLIPS").map_or(3, |count| count.parse().unwrap());
+    let mut store = Daemon::start("");
+    let names: Vec<_> = (0..300).map(|number| format!("name {number}")).collect();
+    let value =
+        |round: usize, at: usize| noise(1000 * round + at, if at == 0 { 2100 * KIB } else { 40 });
+    // The first two rounds end up in table files, and part of the third in the log.
+    for (round, count) in [300, 300, 30].into_iter().enumerate() {
+        store.kill_and_restart();
+        for (at, name) in names.iter().enumerate().take(count).step_by(1 + round / 2) {
+            store.put(name, &value(round, at), Level::DISK_ONLY).unwrap();
+        }
+    }
+    store.process.kill().unwrap();
+    let latest = |at: usize| if at < 30 && at.is_multiple_of(2) { 2 } else { 1 };
+
+    let (sound, mut random) = (files_under(store.dir()), fastrand::Rng::with_seed(1));
+    let sound = sound.iter().map(|path| path.strip_prefix(store.dir()).unwrap());
+    let sound: Vec<_> = sound.filter(|path| *path != Path::new("ballast")).collect();
+    let is_read = |path: &&&Path| {
+        let name = path.file_name().unwrap().to_str().unwrap();
+        path.parent() != Some("".as_ref()) && !["LO", "OPTIONS"].iter().any(|s| name.starts_with(s))
+    };
+    let mut refusals = 0;
+    for &victim in sound.iter().filter(is_read).flat_map(|path| std::iter::repeat_n(path, flips)) {
+        let (copy, mut place) = (tempfile::tempdir().unwrap(), String::new());
+        for &path in &sound {
+            let mut bytes = fs::read(store.dir().join(path)).unwrap();
+            if path == victim && !bytes.is_empty() {
+                let (at, bit) = (random.usize(..bytes.len()), random.u8(..8));
+                bytes[at] ^= 1 << bit;
+                place = format!("bit {bit} of byte {at} of {} in {path:?}", bytes.len());
+            }
+            fs::create_dir_all(copy.path().join(path).parent().unwrap()).unwrap();
+            fs::write(copy.path().join(path), bytes).unwrap();
+        }
+        println!("{place}");
+        let (mut daemon, is_salvaged) = match start_on(copy.path(), &[]) {
+            Ok(daemon) => (daemon, false),
+            refused => {
+                assert_fails(refused, Unavailable, "--salvage");
+                refusals += 1;
+                start_on(copy.path(), &["--salvage"]).unwrap().stop().unwrap();
+                (start_on(copy.path(), &[]).unwrap(), true)
+            }
+        };
+        let mut kept = 0;
+        for (at, name) in names.iter().enumerate() {
+            let oldest = if is_salvaged { 0 } else { latest(at) };
+            match daemon.client().get(name) {
+                Ok(view) => {
+                    assert!((oldest..=latest(at)).any(|round| *view == value(round, at)), "{name}");
+                    kept += 1;
+                }
+                Err(error) if is_salvaged && error.kind() == NotFound => {}
+                Err(error) => assert!(matches!(error.kind(), Corrupt | Lost), "{error:?}"),
+            }
+        }
+        assert!(kept > 0, "nothing is left");
+        daemon.client().put("new", &value(0, 0), Level::DISK_ONLY).unwrap();
+        daemon.client().list("").unwrap();
+        daemon.kill().unwrap();
+    }
+    assert!(refusals > 0);
+}
+
+#[test]
 fn missing_directory_stops_the_start_and_nothing_is_lost() {
     let (bytes, mut store) = (noise(1, 3 * MIB), Daemon::start(""));
     store.put("off-heap", &bytes, Level::OFF_HEAP).unwrap();

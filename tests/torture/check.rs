@@ -92,7 +92,12 @@ impl History {
     }
 
     fn allows(&self, call: &Call, kind: ErrorKind) -> bool {
+        let overlaps = |outage: &Outage| outage.start <= call.end && outage.recovered >= call.start;
+        let is_failing = self.outages.iter().any(|o| o.fault == Fault::FailingDisk && overlaps(o));
         match (kind, &call.op) {
+            (ErrorKind::StoreFull | ErrorKind::Io | ErrorKind::Unavailable, _) if is_failing => {
+                true
+            }
             (ErrorKind::NotFound | ErrorKind::Lost, Op::Get(_) | Op::Persist(..)) => true,
             // The disk is large, so only a level without it may be refused.
             (ErrorKind::StoreFull, Op::Put { level, .. } | Op::Persist(_, level)) => {

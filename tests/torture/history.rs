@@ -90,11 +90,13 @@ pub enum Fault {
     Damage,
     /// One daemon of several comes to harm, and the copies are restored before it is over.
     Peer,
+    /// Writes and fsyncs fail for a while.
+    FailingDisk,
 }
 
 impl Fault {
     pub fn ends_daemon(self) -> bool {
-        self != Self::ClientKill
+        !matches!(self, Self::ClientKill | Self::FailingDisk)
     }
 }
 

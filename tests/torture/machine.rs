@@ -40,6 +40,10 @@ impl Machine {
         Self { daemon, flags, dir, volume, _scratch: scratch }
     }
 
+    pub fn kill(&mut self) {
+        self.daemon.kill().unwrap();
+    }
+
     fn pid(&self) -> Pid {
         Pid::from_raw(self.daemon.pid() as i32).unwrap()
     }
@@ -71,7 +75,7 @@ impl Site for Machine {
             Fault::Stop | Fault::Damage => self.daemon.stop().unwrap(),
             _ => {}
         }
-        self.daemon.kill().unwrap();
+        self.kill();
     }
 
     fn recover(&mut self, fault: Fault, random: &mut Rng) {
@@ -119,7 +123,7 @@ impl Site for Machine {
         };
         if count("socket:") > MAX_IDLE_SOCKETS
             || count("/memfd:") > MAX_IDLE_MEMFDS
-            || count("/off-heap") > 1
+            || count("/off-heap") > MAX_IDLE_OFF_HEAP
             || count("/holders/") > 0
             || open.iter().any(is_stale)
         {
@@ -136,6 +140,9 @@ const MAX_EMPTY_CATALOG_BYTES: u64 = 16 << 20;
 /// The listener, this process's connection, and the runtime's three for signals.
 const MAX_IDLE_SOCKETS: usize = 5;
 
+/// Its directory, and the file of small values.
+const MAX_IDLE_OFF_HEAP: usize = 2;
+
 /// The slots and one segment.
 const MAX_IDLE_MEMFDS: usize = 2;
 
@@ -146,7 +153,7 @@ impl Drop for Machine {
 }
 
 /// Another build can be put to the test: a release, or one with a safeguard taken out.
-fn program() -> OsString {
+pub fn program() -> OsString {
     env::var_os("BLOCKD_TORTURE_DAEMON").unwrap_or(BLOCKD.into())
 }
 

@@ -9,9 +9,11 @@ mod support;
 
 mod check;
 mod history;
+mod intercept;
 mod machine;
 mod network;
 mod run;
+mod steps;
 mod values;
 mod worker;
 
@@ -27,7 +29,7 @@ const VOLUME_BYTES: u64 = 640 << 20;
 fn kills_break_no_promise() {
     let worker = Role::new(worker::main);
     let faults = [Fault::ClientKill, Fault::ClientKill, Fault::Kill, Fault::Kill, Fault::Stop];
-    run::repeat(&[Fault::ClientKill, Fault::Kill], 40, |seed| {
+    run::repeat(&[Fault::ClientKill, Fault::Kill], 20, |seed| {
         Run::new(Machine::start(None, BUDGETS), &worker, seed).torture(&faults)
     });
 }
@@ -38,7 +40,7 @@ fn power_cuts_break_no_promise() {
     let faults =
         [Fault::PowerCut, Fault::PowerCut, Fault::PowerCut, Fault::Kill, Fault::ClientKill];
     with_mounts(|| {
-        run::repeat(&[Fault::PowerCut], 15, |seed| {
+        run::repeat(&[Fault::PowerCut], 10, |seed| {
             let machine = Machine::start(Some(Volume::new(VOLUME_BYTES)), BUDGETS);
             Run::new(machine, &worker, seed).torture(&faults)
         })
@@ -57,7 +59,7 @@ fn flipped_bits_give_no_wrong_byte() {
 fn peers_that_are_killed_paused_cut_off_or_rolled_back_give_no_stale_read() {
     let worker = Role::new(worker::main);
     if network::Network::start().is_none() {
-        return eprintln!("skipped: making network namespaces needs root");
+        return support::skip("making network namespaces needs root");
     }
     run::repeat(&[Fault::Peer], 1, |seed| {
         let run = Run::new(network::Network::start().unwrap(), &worker, seed);

@@ -81,6 +81,8 @@ pub struct Run<'a, S> {
     clients: Vec<(u32, Actor)>,
     pub site: S,
     pub recorder: Recorder,
+    /// What a failure is to say of the circumstances.
+    pub note: String,
     role: &'a Role,
     seed: u64,
     random: Rng,
@@ -94,7 +96,17 @@ impl<'a, S: Site> Run<'a, S> {
         let dir = tempfile::Builder::new().prefix("blockd-torture-").tempdir().unwrap();
         let (recorder, random) =
             (Recorder::open(&dir.path().join("history")), Rng::with_seed(seed));
-        Self { clients: Vec::new(), site, recorder, role, seed, random, actors: 0, dir }
+        Self {
+            clients: Vec::new(),
+            site,
+            recorder,
+            note: String::new(),
+            role,
+            seed,
+            random,
+            actors: 0,
+            dir,
+        }
     }
 
     pub fn torture(mut self, faults: &[Fault]) -> History {
@@ -116,7 +128,7 @@ impl<'a, S: Site> Run<'a, S> {
             }
             let goal = self.recorder.bytes() + self.random.u64(1..MAX_BYTES_BETWEEN_FAULTS);
             self.wait(|run| (run.recorder.bytes() < goal).then(|| "the clients hang".into()));
-            if self.clients.iter_mut().any(|(_, client)| client.has_ended()) {
+            if self.has_an_ended_client() {
                 self.fail("a client has crashed");
             }
             self.recorder.record(Event::Strike(fault));
@@ -166,6 +178,10 @@ impl<'a, S: Site> Run<'a, S> {
         let (actor, process) = self.clients.swap_remove(position);
         drop(process);
         self.recorder.record(Event::Died(actor));
+    }
+
+    pub fn has_an_ended_client(&mut self) -> bool {
+        self.clients.iter_mut().any(|(_, client)| client.has_ended())
     }
 
     pub fn kill_clients(&mut self) {
@@ -234,7 +250,10 @@ impl<S> Drop for Run<'_, S> {
         if thread::panicking() {
             self.dir.disable_cleanup(true);
             let (seed, history) = (self.seed, self.recorder.path.display());
-            eprintln!("BLOCKD_TORTURE_SEED={seed} failed. Its whole history is in {history}");
+            eprintln!(
+                "BLOCKD_TORTURE_SEED={seed} failed. Its whole history is in {history}\n{}",
+                self.note
+            );
         }
     }
 }

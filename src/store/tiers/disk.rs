@@ -18,13 +18,22 @@ use rocksdb::{BlockBasedOptions, DB, IngestExternalFileOptions, Options, SstFile
 use serde::{Deserialize, Serialize};
 use tempfile::TempPath;
 
-use super::{off_heap::FILE_STEP_BYTES, pins::Grant};
+use super::{
+    off_heap::FILE_STEP_BYTES,
+    pins::{Grant, is_pinned},
+};
 use crate::{
     protocol::ChunkLayout,
     shm::pin,
-    store::{catalog::Catalog, rocks},
+    store::{
+        ballast::Ballast,
+        catalog::Catalog,
+        rocks::{self, Database},
+    },
     types::{Error, ErrorKind, Result},
 };
+
+const INCOMING: &str = "chunks/incoming";
 
 const MAX_ROW_BYTES: u64 = 2 << 20;
 const ROW_OVERHEAD_BYTES: u64 = 32;
@@ -58,25 +67,36 @@ pub enum Address {
 
 pub struct Disk {
     catalog: Arc<Catalog>,
-    chunks: DB,
+    chunks: Database,
     incoming: PathBuf,
     /// The name and the footprint of each large block's file, by its id.
     files: Mutex<HashMap<u64, (String, u64)>>,
     /// When a file was last deleted, unless a purge has followed.
     deleted_at: Mutex<Option<Instant>>,
+    /// Blocks that a failing disk kept from being deleted, each with its footprint.
+    undeleted: Mutex<Vec<(Address, u64)>>,
 }
 
 impl Disk {
-    pub fn open_chunks(dir: &Path) -> Result<DB> {
-        Ok(DB::open(&OPTIONS, dir.join("chunks"))?)
-    }
-
-    pub fn new(dir: &Path, catalog: Arc<Catalog>, chunks: DB) -> Result<Self> {
-        let incoming = dir.join("chunks").join("incoming");
+    /// With `salvage`, a damaged list of the files is made anew.
+    pub fn open_chunks(dir: &Path, ballast: &Arc<Ballast>, salvage: bool) -> Result<Database> {
+        let (path, incoming) = (dir.join("chunks"), dir.join(INCOMING));
         fs::create_dir_all(&incoming)?;
         fs::read_dir(&incoming)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
-        let files = Mutex::new(live_files(&chunks)?.collect());
-        Ok(Self { catalog, chunks, incoming, files, deleted_at: Mutex::default() })
+        let families = vec![(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, OPTIONS.clone())];
+        Database::open(&path, families.clone(), ballast).or_else(|error| {
+            if !salvage || error.kind() != ErrorKind::Corrupt {
+                return Err(error);
+            }
+            DB::repair(&OPTIONS, &path)?;
+            Database::open(&path, families, ballast)
+        })
+    }
+
+    pub fn new(dir: &Path, catalog: Arc<Catalog>, chunks: Database) -> Result<Self> {
+        let files = Mutex::new(chunks.read(live_files)?.collect());
+        let (incoming, (deleted_at, undeleted)) = (dir.join(INCOMING), Default::default());
+        Ok(Self { catalog, chunks, incoming, files, deleted_at, undeleted })
     }
 
     pub fn dir(&self) -> &Path {
@@ -97,19 +117,15 @@ impl Disk {
     }
 
     /// Appends a row to `out`.
-    pub fn read_row(&self, id: u64, len: u64, out: &mut Vec<u8>) -> Result<()> {
-        let row = self.catalog.row(id)?;
-        out.extend_from_slice(
-            row.as_deref().and_then(|row| row.get(..len as usize)).ok_or_else(missing)?,
-        );
-        Ok(())
+    pub fn read_row(&self, id: u64, out: &mut Vec<u8>) -> Result<()> {
+        self.catalog.read_row(id, out)
     }
 
     /// Reads a large block through RocksDB, which has a checksum of its own for each chunk.
     pub fn check(&self, id: u64, len: u64) -> Result<()> {
         self.open_file(id)?;
         (0..len.div_ceil(CHUNK_BYTES as u64) as u32).try_for_each(|number| {
-            self.chunks.get_pinned(key(id, number))?.map(drop).ok_or_else(missing)
+            self.chunks.read(|db| db.get_pinned(key(id, number))?.map(drop).ok_or_else(missing))
         })
     }
 
@@ -121,7 +137,7 @@ impl Disk {
     }
 
     pub fn is_pinned(&self, id: u64) -> bool {
-        self.open_file(id).is_ok_and(|file| pin::is_held(&file, 0, 0))
+        is_pinned(self.open_file(id))
     }
 
     fn open_file(&self, id: u64) -> Result<File> {
@@ -132,14 +148,21 @@ impl Disk {
         })
     }
 
-    pub fn delete(&self, address: Address, footprint: u64) -> Result<()> {
+    /// If that fails, [`Self::purge`] tries again.
+    pub fn delete(&self, address: Address, footprint: u64) {
+        if self.try_delete(address, footprint).is_err() {
+            self.undeleted.lock().push((address, footprint));
+        }
+    }
+
+    fn try_delete(&self, address: Address, footprint: u64) -> Result<()> {
         match address {
             Address::Row(id) => self.catalog.delete_row(id, footprint),
             // Safe only because ids are never reused: this hides nothing that it fails to remove.
             Address::Chunks(id) => {
                 self.files.lock().remove(&id);
                 *self.deleted_at.lock() = Some(Instant::now());
-                Ok(self.chunks.delete_file_in_range(key(id, 0), key(id, !0))?)
+                self.chunks.insist(|db| db.delete_file_in_range(key(id, 0), key(id, !0)))
             }
         }
     }
@@ -147,13 +170,18 @@ impl Disk {
     /// RocksDB keeps a file that is deleted while any other is being read, until it next looks for
     /// obsolete files. This makes it look, and returns the time until it should be called again.
     pub fn purge(&self) -> Result<Option<Duration>> {
+        let next = || self.undeleted.lock().pop();
+        while let Some((address, footprint)) = next() {
+            let keep = |_: &Error| self.undeleted.lock().push((address, footprint));
+            self.try_delete(address, footprint).inspect_err(keep)?;
+        }
         let mut deleted_at = self.deleted_at.lock();
         if deleted_at.take_if(|at| at.elapsed() >= PURGE_DELAY).is_none() {
             return Ok(deleted_at.map(|at| PURGE_DELAY.saturating_sub(at.elapsed())));
         }
         drop(deleted_at);
-        self.chunks.disable_file_deletions()?;
-        self.chunks.enable_file_deletions()?;
+        self.chunks
+            .insist(|db| db.disable_file_deletions().and_then(|()| db.enable_file_deletions()))?;
         Ok(None)
     }
 }
@@ -258,9 +286,13 @@ impl Writer {
         let mut options = IngestExternalFileOptions::default();
         options.set_move_files(true);
         options.set_snapshot_consistency(false);
-        disk.chunks.ingest_external_file_opts(&options, vec![&file.path])?;
-        let ingested = live_files(&disk.chunks)?.find(|&(id, _)| id == self.id);
-        let (_, (name, footprint)) = ingested.ok_or_else(missing)?;
+        let ingest = || {
+            disk.chunks.change(|db| db.ingest_external_file_opts(&options, vec![&file.path]))?;
+            disk.chunks.read(live_files)?.find(|&(id, _)| id == self.id).ok_or_else(missing)
+        };
+        // An ingest that fails may have been recorded all the same.
+        let (_, (name, footprint)) =
+            ingest().inspect_err(|_| disk.undeleted.lock().push((Address::Chunks(self.id), 0)))?;
         disk.files.lock().insert(self.id, (name, footprint));
         Ok((Address::Chunks(self.id), footprint))
     }
@@ -291,8 +323,10 @@ mod tests {
     #[test]
     fn every_byte_is_where_the_layout_says_whatever_the_last_chunk() {
         let dir = tempfile::tempdir().unwrap();
-        let catalog = Arc::new(Catalog::open(dir.path(), false).unwrap());
-        let disk = Disk::new(dir.path(), catalog, Disk::open_chunks(dir.path()).unwrap()).unwrap();
+        let ballast = Arc::new(Ballast::new(dir.path()));
+        let catalog = Arc::new(Catalog::open(&dir.path().join("catalog"), &ballast).unwrap());
+        let chunks = Disk::open_chunks(dir.path(), &ballast, false).unwrap();
+        let disk = Disk::new(dir.path(), catalog, chunks).unwrap();
         for last_chunk in [1, 127, 128, 16_383, 16_384, CHUNK_BYTES] {
             let (id, mut bytes) = (last_chunk as u64, vec![0; MAX_ROW_BYTES as usize + last_chunk]);
             fastrand::Rng::with_seed(id).fill(&mut bytes);

@@ -47,7 +47,7 @@ impl Memory {
             segment_bytes: segment_bytes.clamp(MIN_SEGMENT_BYTES, 1 << (OFFSET_BITS - 1)),
             segments: RwLock::default(),
             free: Mutex::new(Free { warm, cold }),
-            pins: PinCache::new(),
+            pins: PinCache::new(4),
         }
     }
 

@@ -4,18 +4,17 @@
 use std::{
     collections::HashSet,
     fs::{self, File, OpenOptions, TryLockError},
-    io::{self, Read},
+    io,
     ops::Range,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
-    sync::Arc,
     time::SystemTime,
 };
 
 use parking_lot::Mutex;
 
 use super::{
-    pins::{Grant, PinCache},
+    pins::{Grant, PinCache, is_pinned},
     ranges::FreeRanges,
 };
 use crate::{
@@ -69,7 +68,7 @@ impl OffHeap {
             )),
         })?;
         let [warm, cold] = [(); 2].map(|()| FreeRanges::new(FILE_STEP_BYTES));
-        Ok(Self { dir, small, free: Mutex::new(Free { warm, cold }), pins: PinCache::new() })
+        Ok(Self { dir, small, free: Mutex::new(Free { warm, cold }), pins: PinCache::new(16) })
     }
 
     pub fn dir(&self) -> &Path {
@@ -160,17 +159,15 @@ impl OffHeap {
     /// A pinned, read-only descriptor. The file is checked first, unless it is known to be sound.
     pub fn grant_read(&self, block: &BlockFile, len: u64) -> Result<Grant> {
         let file = self.pins.get_or_pin(block.id, || {
-            let file = File::open(self.path(block.id)).map_err(|error| match error.kind() {
-                io::ErrorKind::NotFound => damaged(&self.path(block.id)),
-                _ => error.into(),
-            })?;
+            let file = self.open_file(block.id, false)?;
             pin::take(&file, 0, 0)?;
             Ok(file)
         })?;
         let metadata = file.metadata()?;
         let mut sound_at = block.sound_at.lock();
         if metadata.len() != len
-            || (*sound_at != Some(metadata.modified()?) && checksum(&file)? != block.crc)
+            || (*sound_at != Some(metadata.modified()?)
+                && checksum(&file, |_, _| Ok(()))? != block.crc)
         {
             return Err(damaged(&self.path(block.id)));
         }
@@ -180,7 +177,28 @@ impl OffHeap {
 
     pub fn is_pinned(&self, id: u64) -> bool {
         self.pins.forget(id);
-        File::open(self.path(id)).is_ok_and(|file| pin::is_held(&file, 0, 0))
+        is_pinned(self.open_file(id, false))
+    }
+
+    fn open_file(&self, id: u64, writable: bool) -> Result<File> {
+        let opened = File::options().read(true).write(writable).open(self.path(id));
+        opened.map_err(|error| match error.kind() {
+            io::ErrorKind::NotFound => damaged(&self.path(id)),
+            _ => error.into(),
+        })
+    }
+
+    /// Checks a block, and writes the same bytes over it.
+    pub fn rewrite(&self, block: &BlockFile) -> Result<()> {
+        let file = self.open_file(block.id, true)?;
+        let crc = checksum(&file, |offset, piece| file.write_all_at(piece, offset))?;
+        if crc == block.crc { Ok(()) } else { Err(damaged(&self.path(block.id))) }
+    }
+
+    pub fn rewrite_small(&self, offset: u64, len: u64, crc: u32) -> Result<()> {
+        let mut bytes = vec![0; len as usize];
+        self.read_small(offset, crc, &mut bytes)?;
+        Ok(self.small.write_all_at(&bytes, offset)?)
     }
 
     pub fn delete(&self, id: u64) -> io::Result<()> {
@@ -206,12 +224,14 @@ fn damaged(path: &Path) -> Error {
     Error::corrupt(format!("{} is missing or does not match its checksum", path.display()))
 }
 
-fn checksum(file: &Arc<File>) -> io::Result<u32> {
-    // A description of its own, since the shared one's position is not ours to move.
-    let mut file = pin::reopen(file, false)?;
+/// `each` is given every piece of the file, and its offset.
+fn checksum(file: &File, each: impl Fn(u64, &[u8]) -> io::Result<()>) -> io::Result<u32> {
     let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; CHECK_BUFFER_BYTES]);
-    while let len @ 1.. = file.read(&mut buffer)? {
+    let mut offset = 0;
+    while let len @ 1.. = file.read_at(&mut buffer, offset)? {
         hasher.update(&buffer[..len]);
+        each(offset, &buffer[..len])?;
+        offset += len as u64;
     }
     Ok(hasher.finalize())
 }

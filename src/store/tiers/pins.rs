@@ -11,9 +11,11 @@ use std::{
 
 use indexmap::IndexMap;
 use parking_lot::Mutex;
-use rustix::process::{Resource, getrlimit};
 
-use crate::{shm::Extent, types::Result};
+use crate::{
+    shm::{Extent, pin},
+    types::{ErrorKind, Result, limits::share_of_descriptors},
+};
 
 /// What a client needs to map a block.
 #[derive(Default)]
@@ -22,15 +24,20 @@ pub struct Grant {
     pub extents: Vec<Extent>,
 }
 
+/// Whether a block's own file is pinned. One that is missing is not; in any other doubt, it is.
+pub fn is_pinned(opened: Result<File>) -> bool {
+    opened.map_or_else(|error| error.kind() != ErrorKind::Corrupt, |file| pin::is_held(&file, 0, 0))
+}
+
 pub struct PinCache {
     capacity: usize,
     files: Mutex<IndexMap<u64, Arc<File>>>,
 }
 
 impl PinCache {
-    pub fn new() -> Self {
-        let open_files = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Self { capacity: (open_files / 4).clamp(1, 16_384) as usize, files: Mutex::default() }
+    /// It keeps up to one in `parts` of the process's descriptors.
+    pub fn new(parts: u64) -> Self {
+        Self { capacity: share_of_descriptors(parts, 16_384), files: Mutex::default() }
     }
 
     pub fn get_or_pin(&self, block: u64, pin: impl FnOnce() -> Result<File>) -> Result<Arc<File>> {

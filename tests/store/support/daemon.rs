@@ -3,6 +3,7 @@
 use std::{
     ops::Deref,
     path::{Path, PathBuf},
+    process::Command,
 };
 
 use blockd::{Client, Level, PrivateDaemon, Tier, TierStats};
@@ -16,6 +17,7 @@ pub const BLOCKD: &str = env!("CARGO_BIN_EXE_blockd");
 pub struct Daemon {
     pub process: PrivateDaemon,
     client: Client,
+    program: PathBuf,
     flags: &'static str,
     dir: TempDir,
 }
@@ -23,14 +25,31 @@ pub struct Daemon {
 impl Daemon {
     /// `flags` are separated by spaces.
     pub fn start(flags: &'static str) -> Self {
+        Self::start_program(BLOCKD.into(), flags)
+    }
+
+    /// As [`Self::start`], after a shell command that sets its limits or its environment.
+    pub fn start_under(setting: &str, flags: &'static str) -> Self {
+        let name = format!("blockd-{}", std::thread::current().name().unwrap());
+        let script = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
+        // Written by another process, since a child forked meanwhile would keep it busy.
+        let write = r#"printf '%s' "$1" >"$2" && chmod +x "$2""#;
+        let text = format!("#!/bin/sh\n{setting}\nexec {BLOCKD:?} \"$@\"\n");
+        let written = Command::new("sh").args(["-c", write, "-", &text]).arg(&script).status();
+        assert!(written.unwrap().success());
+        Self::start_program(script, flags)
+    }
+
+    fn start_program(program: PathBuf, flags: &'static str) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let process = PrivateDaemon::start(BLOCKD, dir.path(), flags.split_whitespace()).unwrap();
-        Self { client: Client::connect_to(process.client().socket()).unwrap(), process, flags, dir }
+        let process = PrivateDaemon::start(&program, dir.path(), flags.split_whitespace()).unwrap();
+        let client = Client::connect_to(process.client().socket()).unwrap();
+        Self { client, process, program, flags, dir }
     }
 
     pub fn start_again(&mut self) {
         self.process =
-            PrivateDaemon::start(BLOCKD, self.dir(), self.flags.split_whitespace()).unwrap();
+            PrivateDaemon::start(&self.program, self.dir(), self.flags.split_whitespace()).unwrap();
     }
 
     pub fn stop_and_restart(&mut self) {

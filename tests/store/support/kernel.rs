@@ -51,6 +51,10 @@ pub fn status_bytes(pid: u32, keys: &[&str]) -> u64 {
     keys.iter().map(|key| field(&status, key) << 10).sum()
 }
 
+pub fn available_bytes() -> u64 {
+    field(&fs::read_to_string("/proc/meminfo").unwrap(), "MemAvailable") << 10
+}
+
 /// CPU ticks, and the context switches of all threads.
 pub fn activity(pid: u32) -> (u64, u64) {
     let stat = fs::read_to_string(format!("/proc/{pid}/stat")).unwrap();

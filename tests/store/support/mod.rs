@@ -80,3 +80,11 @@ pub fn files_under(dir: &Path) -> Vec<PathBuf> {
     files.sort();
     files
 }
+
+/// The header of the handshake.
+pub const HELLO: &[u8] = b"blockd\x01";
+
+/// A frame with no payload.
+pub fn frame(header: &[u8]) -> Vec<u8> {
+    [&(header.len() as u32).to_le_bytes()[..], &[0; 4], header].concat()
+}

@@ -6,6 +6,7 @@ mod harness;
 mod peers;
 mod recovery;
 mod report;
+mod soak;
 mod tables;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -23,6 +24,11 @@ enum Command {
     },
     /// Time blockd beside Redis and the machine's limits
     Bench { suites: Vec<blocks::Suite> },
+    /// Keep 256 clients at work on a store that is ten times its memory
+    Soak {
+        #[arg(default_value_t = 600)]
+        seconds: u64,
+    },
     /// The demonstration's second process
     #[command(hide = true)]
     Check { socket: PathBuf, file: Option<PathBuf> },
@@ -35,6 +41,7 @@ fn main() -> ExitCode {
     let outcome = match Command::parse() {
         Command::Demo { file } => demo::run(file.as_deref()),
         Command::Bench { suites } => blocks::run(&suites),
+        Command::Soak { seconds } => soak::run(seconds),
         Command::Check { socket, file } => demo::check(&socket, file.as_deref()),
         Command::Sum { socket, name } => blocks::sum_in_this_process(&socket, &name),
     };

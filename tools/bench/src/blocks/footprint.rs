@@ -52,6 +52,23 @@ fn a_million_blocks() -> Result<()> {
     Ok(())
 }
 
+/// From the start of a daemon that was killed to its first value.
+pub fn restart() -> Result<()> {
+    let (value, names) = (noise(1 << 10)?, names(1_000_000));
+    for level in [Level::default(), Level::DISK_ONLY] {
+        let mut store = Daemon::start(&["--memory", "2g"])?;
+        for batch in names.chunks(10_000) {
+            store.put_many(batch.iter().map(|name| (&**name, &*value)), level)?;
+        }
+        let [took] = medians(3, || {
+            store.process.kill()?;
+            Ok([seconds(|| store.start_again().and_then(|()| Ok(store.get("block/999999")?)))?])
+        })?;
+        seconds_under(&format!("restart, a million at {level}"), took, 2.0);
+    }
+    Ok(())
+}
+
 fn ten_budgets() -> Result<()> {
     const BUDGET: usize = 256 * MIB;
     let (store, mut value) = (Daemon::start(&["--memory", &BUDGET.to_string()])?, noise(32 * MIB)?);

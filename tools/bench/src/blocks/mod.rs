@@ -26,6 +26,8 @@ pub enum Suite {
     Footprint,
     /// MEMORY_ONLY_2, with a peer on loopback
     Replicas,
+    /// A restart with a million blocks
+    Restart,
 }
 
 /// With no suites, runs them all.
@@ -40,5 +42,6 @@ pub fn run(suites: &[Suite]) -> Result<()> {
         Suite::Disk => large::disk(),
         Suite::Footprint => footprint::run(),
         Suite::Replicas => replicas::run(),
+        Suite::Restart => footprint::restart(),
     })
 }
