@@ -41,7 +41,7 @@ pub fn main() -> ! {
 /// For the targets in `fuzz/`: serves until it is stopped, and leaves the process as it is.
 #[doc(hidden)]
 pub fn serve_here(arguments: Vec<std::ffi::OsString>) -> Result<()> {
-    server::serve(&config::Config::resolve(config::Flags::parse_from(arguments))?)
+    server::serve(config::Config::resolve(config::Flags::parse_from(arguments))?)
 }
 
 fn run(flags: config::Flags) -> Result<()> {

@@ -76,6 +76,9 @@ pub fn serve(config: Config) -> Result<()> {
     let store = Arc::new(manager.while_working(|| Store::open(&config.store))?);
     if let Some(group) = config.group {
         access::share_checkpoints(&store.checkpoints_dir, &config.store.dir, group)?;
+    } else {
+        // A client would make it with its own umask, which may let other users read.
+        let _ = fs::create_dir_all(&store.checkpoints_dir);
     }
     let metrics = config.metrics.as_deref().map(metrics::listen).transpose()?;
     let own_socket = inherited.is_none().then(|| config.socket.clone());

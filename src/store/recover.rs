@@ -112,8 +112,6 @@ impl Store {
         let orphan_rows = store.catalog.orphan_rows()?;
         store.catalog.begin(batch)?;
         store.delete_unclaimed(survey, orphan_rows)?;
-        // A client would make it with its own umask, which may let other users read.
-        let _ = fs::create_dir_all(&store.checkpoints_dir);
         // Puts are refused until there is room for it.
         let _ = store.ballast.restore();
         Ok(store)

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use blockd::{ErrorKind, Level};
 
 use crate::{
-    history::{Call, Fault, History, NEVER, Op, Outage, Outcome, PAIR, Time, Way},
+    history::{Call, Fault, History, NEVER, Op, Outage, Outcome, PAIR, PATH, Time, Way},
     values::Value,
 };
 
@@ -147,6 +147,12 @@ fn is_dataset(write: &Call) -> bool {
     matches!(write.op, Op::Put { way: Way::Dataset, .. })
 }
 
+/// A later stage may fail and leave the value, as when a checkpoint at the user's path is whole
+/// and the daemon cannot record it.
+fn has_stages(write: &Call) -> bool {
+    is_dataset(write) || write.op.names()[0].starts_with(PATH)
+}
+
 /// Everything that was done to one name.
 struct Register<'a> {
     history: &'a History,
@@ -166,7 +172,7 @@ impl<'a> Register<'a> {
             (Op::Get(_), _) => self.reads.extend(call.outcomes.get(position).map(|o| (call, o))),
             (&Op::Persist(_, level), _) => self.moves.push((call, level)),
             (_, Some(Outcome::Failed(kind, _)))
-                if *kind != ErrorKind::Unavailable && !is_dataset(call) => {}
+                if *kind != ErrorKind::Unavailable && !has_stages(call) => {}
             _ => self.writes.push(call),
         }
     }
