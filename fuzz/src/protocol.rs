@@ -101,7 +101,14 @@ pub fn seeds() -> Vec<Vec<u8>> {
             request!(20_u8, 3_u8, child, level, none, true),
             request!(20_u8, 6_u8, child, vec![(parent, 5_u64)]),
             request!(20_u8, 7_u8, vec![child]),
-            request!(20_u8, 5_u8, child, Some(checkpoint), Some("meta"), Some(("named", none))),
+            request!(
+                20_u8,
+                5_u8,
+                child,
+                Some(checkpoint),
+                Some("meta"),
+                Some(("named", none, 1_u64))
+            ),
             request!(20_u8, 1_u8, child, (7_u64, 2_u64)),
             request!(11_u8, "named"),
             request!(20_u8, 4_u8, child, Some(token)),

@@ -4,7 +4,7 @@ use std::{collections::VecDeque, io, iter, mem, sync::Arc, time::Duration};
 
 use super::{link::Link, server::Server};
 use crate::{
-    protocol::{Body, Caller, Item, Place, Reply, Request},
+    protocol::{Body, Caller, Item, Place, RESTING_BUFFER_BYTES, Reply, Request},
     store::{Content, Draft, Grant, Held, Staged},
     types::{
         Error, Result,
@@ -38,11 +38,6 @@ impl Calls {
     pub fn new(server: Arc<Server>, caller: Caller) -> Self {
         server.callers.add(caller);
         Self { server, caller, payload: Vec::new(), holdings: Holdings::default() }
-    }
-
-    /// Frees what an idle connection does not need.
-    pub fn rest(&mut self) {
-        self.payload = Vec::new();
     }
 
     pub fn answer(&mut self, request: Request, payload: &[u8], link: &mut Link) -> io::Result<()> {
@@ -129,7 +124,11 @@ impl Calls {
                 Err(error) => Err(error),
             },
         };
-        link.reply(&reply.unwrap_or_else(Reply::Failed), &self.payload, &grant)
+        link.reply(&reply.unwrap_or_else(Reply::Failed), &self.payload, &grant)?;
+        if self.payload.capacity() > RESTING_BUFFER_BYTES {
+            self.payload = Vec::new();
+        }
+        Ok(())
     }
 
     fn get(&mut self, names: &[&str], wait_ms: u32, grant: &mut Grant) -> Result<Reply> {

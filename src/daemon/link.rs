@@ -1,7 +1,7 @@
 //! The daemon's end of a connection's two paths: the socket and the mailbox.
 
 use std::{
-    io,
+    io, mem,
     os::{
         fd::{AsFd, BorrowedFd},
         unix::net::UnixStream,
@@ -24,6 +24,9 @@ use crate::{
 
 /// A client that came back this soon is watched for this long after its next reply.
 const SPIN: Duration = Duration::from_micros(150);
+
+/// After this, the connection gives up a large buffer. Hundreds of them would add up.
+const BURST_GAP: Duration = Duration::from_millis(10);
 
 /// After this, the connection gives up its thread.
 const IDLE_AFTER: Duration = Duration::from_secs(1);
@@ -125,6 +128,9 @@ impl Link {
                 Answer::Soon => spin = SPIN,
                 Answer::Later => {}
             }
+        }
+        if inbox.is_large() && !inbox.wait(self.socket.as_fd(), mem::take(&mut spin), BURST_GAP)? {
+            *inbox = Inbox::default();
         }
         let arrived = inbox.wait(self.socket.as_fd(), spin, IDLE_AFTER)?;
         self.client_is_quick = self.replied_at.elapsed() < SPIN;

@@ -54,10 +54,7 @@ impl Session {
     /// Returns the session if it falls idle. Dropping it gives back all that its client held.
     pub fn serve_while_active(mut self) -> Option<Self> {
         match self.serve() {
-            Ok(()) => {
-                self.calls.rest();
-                return Some(self);
-            }
+            Ok(()) => return Some(self),
             Err(error) if error.kind() == io::ErrorKind::InvalidData => {
                 tracing::warn!("closing a connection: {error}");
                 let why = Error::invalid(format!(

@@ -34,6 +34,9 @@ const READ_AHEAD_BYTES: usize = 4 << 10;
 /// A buffer larger than this is not kept between frames.
 pub const KEPT_BUFFER_BYTES: usize = 512 << 10;
 
+/// Nor is one larger than this, by an end that is between bursts of calls.
+pub const RESTING_BUFFER_BYTES: usize = 16 << 10;
+
 /// The kernel's limit for one `sendmsg`.
 const FDS_PER_MESSAGE: usize = 253;
 const CONTROL_BYTES: usize = rustix::cmsg_space!(ScmRights(FDS_PER_MESSAGE));
@@ -128,6 +131,10 @@ impl Inbox {
             }
         }
         Ok(readable(socket, Some(sleep))? && self.receive_more(socket)?)
+    }
+
+    pub fn is_large(&self) -> bool {
+        self.buffer.capacity() > RESTING_BUFFER_BYTES
     }
 
     /// Takes a whole frame from somewhere other than the socket. `copy` puts it in the buffer at

@@ -55,6 +55,14 @@ pub struct Declaration {
 pub struct Naming {
     pub name: String,
     pub ttl_ms: Option<u64>,
+    /// Tells a repeat from a new request, since the name may have been given away in between.
+    pub nonce: u64,
+}
+
+impl Naming {
+    pub fn new(name: String, ttl_ms: Option<u64>) -> Self {
+        Self { name, ttl_ms, nonce: Uuid::new_v4().as_u64_pair().1 }
+    }
 }
 
 /// Each is answered with `Datasets`, and may be repeated.

@@ -8,7 +8,9 @@ mod operating;
 pub mod peers;
 mod socket_path;
 
-pub use channel::{Frame, Inbox, KEPT_BUFFER_BYTES, Outbox, SEND_BUFFER_BYTES};
+pub use channel::{
+    Frame, Inbox, KEPT_BUFFER_BYTES, Outbox, RESTING_BUFFER_BYTES, SEND_BUFFER_BYTES,
+};
 pub use datasets::{
     BlockId, COMPUTED_PREFIX, DatasetRequest, Declaration, Hold, Miss, Naming, Part, RESULT_PREFIX,
     Shape, Shown, Token,

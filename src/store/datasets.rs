@@ -207,8 +207,10 @@ impl Store {
         let _room = checkpoint.as_ref().map(|new| self.room_for_checkpoint(new)).transpose()?;
         self.commit_plan(|index| {
             self.check_open()?;
-            let mut plan = Plan { must_sync: checkpoint.is_some(), ..Plan::default() };
+            let must_sync = checkpoint.is_some() || name.is_some();
+            let mut plan = Plan { must_sync, ..Plan::default() };
             let record = plan.record(index, id)?;
+            let name = name.filter(|name| record.named_by.replace(name.nonce) != Some(name.nonce));
             if checkpoint.is_some() {
                 (record.shape.checkpoint, record.meta) = (checkpoint, None);
                 (record.shape.parents, record.is_stale) = (Vec::new(), false);
@@ -217,7 +219,7 @@ impl Store {
             let level = record.level;
             plan.must_sync |= record.shape.checkpoint.is_some();
             plan.protect(index, id, name.is_some())?;
-            if let Some(Naming { name, ttl_ms }) = name {
+            if let Some(Naming { name, ttl_ms, .. }) = name {
                 let meta =
                     Meta { version: 0, level, kind: Kind::Table, size: 0, rows: 0, author: None };
                 let entry = self.dated(Entry::new(meta, Role::Dataset(id)), ttl_ms);

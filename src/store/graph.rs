@@ -39,6 +39,8 @@ pub struct Record {
     pub holds: Vec<Hold>,
     /// Its lineage is on another daemon.
     pub guest: Option<Guest>,
+    /// The nonce of the last request that named it.
+    pub named_by: Option<u64>,
 }
 
 impl Record {
@@ -55,6 +57,7 @@ impl Record {
             meta: None,
             holds: Vec::new(),
             guest: None,
+            named_by: None,
         }
     }
 

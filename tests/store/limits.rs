@@ -128,6 +128,26 @@ fn client_that_never_reads_its_replies_harms_nobody_else() {
 }
 
 #[test]
+fn repeated_request_does_not_take_back_a_name_that_was_given_away_meanwhile() {
+    let mut store = Daemon::start("");
+    let dataset = store.from_table(numbers(0..9), 1).unwrap();
+    let dataset = dataset.checkpoint(Default::default()).unwrap();
+    let (none, naming) = (None::<u8>, Some(("a", None::<u8>, 7_u64)));
+    let commit = postcard::to_stdvec(&(20_u8, 5_u8, dataset.id(), none, none, naming)).unwrap();
+    let send = |store: &Client| {
+        let mut socket = greeted(store);
+        socket.write_all(&frame(&commit)).unwrap();
+        next_reply(&mut socket);
+    };
+    send(&store);
+    assert_eq!(store.table("a").unwrap().rows(), 9);
+    store.kill_and_restart();
+    store.put("a", "newer", Level::DISK_ONLY).unwrap();
+    send(&store);
+    assert_holds(&store, "a", b"newer");
+}
+
+#[test]
 fn schemas_that_are_too_deep_or_too_wide_are_refused() {
     let store = Daemon::start("");
     let put = |fields: Vec<Field>| {

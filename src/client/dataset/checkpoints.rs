@@ -121,11 +121,12 @@ impl Dataset {
             written = Some((describe(&checkpoint, options.path.is_none()), checkpoint));
         }
         let ttl_ms = PutOptions { ttl: options.ttl, ..PutOptions::default() }.ttl_ms()?;
+        let name = options.name.clone().map(|name| Naming::new(name, ttl_ms));
         let commit = || DatasetRequest::Commit {
             id: node.id,
             checkpoint: written.as_ref().map(|(info, _)| info.clone()),
             meta: options.meta.clone(),
-            name: options.name.clone().map(|name| Naming { name, ttl_ms }),
+            name: name.clone(),
         };
         if options.name.is_some() {
             node.remember_as_named();

@@ -63,7 +63,7 @@ impl Dataset {
         if !now.names.contains(&name) && node.client.contains(&name)? {
             self.run(0..node.partitions, Want::Rows, |_, _| Ok(()))?;
         }
-        let name = Some(Naming { name, ttl_ms });
+        let name = Some(Naming::new(name, ttl_ms));
         node.remember_as_named();
         let commit = || DatasetRequest::Commit {
             id: node.id,

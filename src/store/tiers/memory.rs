@@ -136,11 +136,24 @@ impl Memory {
     }
 
     fn give_back(&self, range: Range<u64>) {
-        let (segment, offset, len) = self.locate(&range);
+        self.punch(&range);
+        let mut free = self.free.lock();
+        free.cold.add(range.clone());
+        // The kernel may fail to split a huge page, and then keeps the part that was punched.
+        for edge in [range.start, range.end].into_iter().filter(|edge| edge % FRAME_BYTES > 0) {
+            let start = edge - edge % FRAME_BYTES;
+            let frame = start..start + FRAME_BYTES;
+            if free.cold.contains(&frame) {
+                self.punch(&frame);
+            }
+        }
+    }
+
+    fn punch(&self, range: &Range<u64>) {
+        let (segment, offset, len) = self.locate(range);
         if let Err(error) = shm::punch(segment.file(), offset, len) {
             tracing::warn!("cannot give memory back to the system: {error}");
         }
-        self.free.lock().cold.add(range);
     }
 
     /// Pinned, read-only descriptors for a stored block.

@@ -26,6 +26,13 @@ impl FreeRanges {
         self.bytes
     }
 
+    pub fn contains(&self, range: &Range<u64>) -> bool {
+        self.end_by_start
+            .range(..=range.start)
+            .next_back()
+            .is_some_and(|(_, &end)| range.end <= end)
+    }
+
     pub fn add(&mut self, Range { mut start, mut end }: Range<u64>) {
         if let Some((&before, &its_end)) = self.end_by_start.range(..start).next_back()
             && its_end == start
