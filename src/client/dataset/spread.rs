@@ -89,7 +89,7 @@ impl Dataset {
         }
         let (id, level) = (self.0.id, self.level()?);
         self.0.ask(|| DatasetRequest::Persist { id, level, ttl_ms: None, keep: true })?;
-        let name = Some(Naming { name: name.into(), ttl_ms: None });
+        let name = Some(Naming::new(name.into(), None));
         self.0
             .ask(|| DatasetRequest::Commit { id, checkpoint: None, meta: None, name: name.clone() })
             .map(drop)
