@@ -7,8 +7,11 @@ pub fn run(input: &[u8]) -> Result<()> {
         let is_plain = |c: char| c == '\n' || !c.is_control();
         assert!(error.message().chars().all(is_plain), "it could garble a terminal: {error:?}");
     })?;
-    let commented = parse_config(&[input, b"\n# A comment.\n"].concat());
-    assert_eq!(format!("{:?}", commented.unwrap()), format!("{options:?}"));
+    // A file may also be in UTF-16, where these bytes are no comment.
+    if str::from_utf8(input).is_ok() {
+        let commented = parse_config(&[input, b"\n# A comment.\n"].concat());
+        assert_eq!(format!("{:?}", commented.unwrap()), format!("{options:?}"));
+    }
     Ok(())
 }
 
