@@ -23,12 +23,11 @@ use super::{
     entry::Role,
     graph,
     rocks::{self, Database, Families},
+    rows::{ROWS, read_row, row_checksum, rows},
     tiers::disk,
     watermark::Watermark,
 };
 use crate::types::{Error, ErrorKind, Meta, Result};
-
-const ROWS: &str = "rows";
 
 pub const DATASET: u8 = b'd';
 pub const NAME: u8 = b'n';
@@ -361,30 +360,6 @@ impl Catalog {
     pub fn file_bytes(&self) -> u64 {
         self.files().filter_map(|file| file.metadata().ok()).map(|file| file.blocks() * 512).sum()
     }
-}
-
-fn rows(db: &DB) -> &ColumnFamily {
-    db.cf_handle(ROWS).expect("it was opened with the database")
-}
-
-/// Appends a row to `out`, if it matches the checksum at its end.
-pub fn read_row(db: &DB, id: u64, out: &mut Vec<u8>) -> Result<()> {
-    let row = db.get_pinned_cf(rows(db), id.to_be_bytes())?;
-    match row.as_deref().and_then(<[u8]>::split_last_chunk) {
-        Some((bytes, checksum)) if *checksum == row_checksum(id, bytes) => {
-            out.extend_from_slice(bytes);
-            Ok(())
-        }
-        _ => Err(Error::corrupt("its row on disk is missing or does not match its checksum")),
-    }
-}
-
-/// It covers the id too, so that a damaged key cannot pass one row off as another.
-fn row_checksum(id: u64, bytes: &[u8]) -> [u8; 4] {
-    let mut hasher = crc32fast::Hasher::new();
-    hasher.update(&id.to_be_bytes());
-    hasher.update(bytes);
-    hasher.finalize().to_le_bytes()
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -27,6 +27,7 @@ mod replicas;
 mod results;
 mod rocks;
 mod room;
+mod rows;
 mod salvage;
 mod scrub;
 mod spill;

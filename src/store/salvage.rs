@@ -13,6 +13,7 @@ use super::{
     },
     entry::Role,
     graph,
+    rows::read_row,
     storage::COUNT_BITS,
     tiers::disk::Address,
 };
@@ -117,7 +118,7 @@ fn copy(old: &DB, new: &Catalog, name: &str, mut record: Record) -> Result<()> {
     let mut batch = Batch::default();
     if let Some(Address::Row(id)) = record.disk.map(|copy| copy.address) {
         let mut row = Vec::new();
-        match catalog::read_row(old, id, &mut row) {
+        match read_row(old, id, &mut row) {
             Ok(()) => new.put_row(id, row)?,
             Err(_) => record.disk = None,
         }
