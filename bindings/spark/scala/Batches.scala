@@ -19,15 +19,22 @@ private[blockd] final class Batches(schema: StructType, nextLayout: () => Array[
   private val allocator = ArrowUtils.rootAllocator.newChildAllocator("blockd", 0, Long.MaxValue)
   private val vectors = schema.map(Schemas.toArrow(_).createVector(allocator))
   private var layout: Array[Long] = _
-  private var isOpen = true
+  private var hasMore = true
+  private val loan = new Loan(() => {
+    vectors.foreach(_.close())
+    allocator.close()
+    release()
+  })
   TaskContext.get.addTaskCompletionListener[Unit](_ => close())
 
   def hasNext: Boolean = {
-    if (layout == null && isOpen) {
+    if (hasMore) loan.renew()
+    if (hasMore && layout == null) {
       layout = nextLayout()
-      if (layout == null) close()
+      hasMore = layout != null
+      if (!hasMore) close()
     }
-    layout != null
+    hasMore
   }
 
   def next(): ColumnarBatch = {
@@ -38,7 +45,7 @@ private[blockd] final class Batches(schema: StructType, nextLayout: () => Array[
     val columns = vectors.map { vector =>
       load(vector, words)
       if (vector.getChildrenFromFields.isEmpty && vector.getFieldBuffers.size > 1) new Flat(vector)
-      else new ArrowColumnVector(vector)
+      else new Lent(new ArrowColumnVector(vector))
     }
     new ColumnarBatch(columns.toArray[ColumnVector], rows)
   }
@@ -53,13 +60,7 @@ private[blockd] final class Batches(schema: StructType, nextLayout: () => Array[
     vector.getChildrenFromFields.forEach(load(_, words))
   }
 
-  def close(): Unit = if (isOpen) {
-    isOpen = false
-    layout = null
-    vectors.foreach(_.close())
-    allocator.close()
-    release()
-  }
+  def close(): Unit = loan.end()
 }
 
 private[blockd] object Batches {
@@ -72,7 +73,7 @@ private[blockd] object Batches {
 }
 
 /** Reads a column's values with none of the checks and conversions of Arrow's accessors. */
-private final class Flat(vector: FieldVector) extends ArrowColumnVector(vector) {
+private final class Flat(vector: FieldVector) extends Lent(new ArrowColumnVector(vector)) {
   private val validity = if (vector.getNullCount == 0) 0L else vector.getValidityBuffer.memoryAddress
   private val values = vector.getDataBuffer.memoryAddress
   private val offsets = vector match {
