@@ -11,14 +11,12 @@ object Blockd {
   /** The same rows, stored as they are first computed. A `name` may be null. */
   def persist(df: DataFrame, level: String = "MEMORY_AND_DISK", name: String = null): DataFrame = {
     val (spark, plan) = unpack(df)
-    val isTaken = versionOf(Option(name), level).nonEmpty
+    probe(level)
+    val isTaken = Option(name).flatMap(Names.find).nonEmpty
     val persisted = new Persisted(spark, plan, level, Option(name))
     // Until it is filled, its name would give the rows of some earlier query.
     if (isTaken) persisted.prepare()
-    spark.experimental.synchronized {
-      val strategies = spark.experimental.extraStrategies
-      if (!strategies.contains(PersistedStrategy)) spark.experimental.extraStrategies = PersistedStrategy +: strategies
-    }
+    PersistedStrategy.install(spark)
     Dataset.ofRows(spark, PersistedRelation(plan.output, persisted))
   }
 
@@ -33,32 +31,41 @@ object Blockd {
   /** Writes it to a new path that every executor shares, and returns a DataFrame that reads that. */
   def checkpoint(df: DataFrame, path: String): DataFrame = {
     val (spark, plan) = unpack(df)
-    val source = Feed.source(spark, plan)
+    Schemas.checkNames(df.schema)
+    val source = Feed.in(spark)(Feed.source(spark, plan))
     val begun = Native.ask("begin_checkpoint", "path" -> path, "partitions" -> source.getNumPartitions)
     val (handle, id, absolute) = (begun.get("handle").asLong, begun.get("id").asText, begun.get("path").asText)
     try {
-      Feed.writeAll(source, plan.schema, number =>
-        Native.json(Map("kind" -> "checkpoint", "path" -> absolute, "id" -> id, "number" -> number)))
+      Feed.in(spark)(Feed.writeAll(source, plan.schema, number =>
+        Native.json(Map("kind" -> "checkpoint", "path" -> absolute, "id" -> id, "number" -> number))))
       Native.ask("commit_checkpoint", "handle" -> handle)
     } finally Native.close(handle)
     spark.read.format("blockd").option("checkpoint", absolute).load()
   }
 
-  private[blockd] def save(df: DataFrame, name: String, level: String, mode: SaveMode): Unit = {
-    val before = versionOf(Some(name), level)
+  private[blockd] def save(df: DataFrame, name: String, chosenLevel: Option[String], mode: SaveMode): Unit = {
+    Schemas.checkNames(df.schema)
+    val before = Names.find(name)
+    // Adding rows must not take copies from those that are there.
+    val kept = before.filter(_ => mode == SaveMode.Append).map(_.level).filter(_ != "NONE")
+    val level = chosenLevel.orElse(kept).getOrElse("OFF_HEAP_AND_DISK")
+    probe(level)
     (mode, before) match {
       case (SaveMode.Ignore, Some(_)) =>
       case (SaveMode.ErrorIfExists, Some(_)) =>
         throw new BlockdException("Invalid", s""""$name" already exists. Use mode("overwrite") or mode("append").""")
       case _ =>
         val (spark, plan) = unpack(if (mode == SaveMode.Append && before.nonEmpty) appended(df, name) else df)
-        val version = new Version(Feed.source(spark, plan), plan.schema, "Spark write", level)
+        val version = new Version(Feed.source(spark, plan), plan.schema, "Spark write", level, isRepeatable = false)
         try {
           version.fill()
-          if (mode != SaveMode.Overwrite && versionOf(Some(name), level) != before) {
-            throw new BlockdException("Invalid", s""""$name" was written by another job meanwhile. Write it again.""")
+          Names.synchronized {
+            if (mode != SaveMode.Overwrite && Names.find(name).map(_.version) != before.map(_.version)) {
+              throw new BlockdException("Invalid", s""""$name" was written by another job meanwhile. Write it again.""")
+            }
+            version.publish(name)
+            Names.claim(name)
           }
-          version.publish(name)
         } finally version.close()
     }
   }
@@ -72,8 +79,7 @@ object Blockd {
     both
   }
 
-  private def versionOf(name: Option[String], level: String): Option[String] =
-    Option(Native.ask("probe", "daemon" -> Native.daemon, "level" -> level, "name" -> name).textValue)
+  private def probe(level: String): Unit = Native.ask("probe", "daemon" -> Native.daemon, "level" -> level)
 
   private def unpack(df: DataFrame): (SparkSession, LogicalPlan) = {
     if (df.isStreaming) throw new BlockdException("Invalid", "a stream cannot be stored. Use foreachBatch.")

@@ -1,12 +1,12 @@
 package org.apache.spark.sql.blockd
 
-import org.apache.spark.{SparkEnv, TaskContext}
+import org.apache.spark.{SparkEnv, TaskContext, TaskKilledException}
 import org.apache.spark.executor.CommitDeniedException
 import org.apache.spark.rdd.RDD
 import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.classic.SparkSession
-import org.apache.spark.sql.execution.{ColumnarToRowExec, InputAdapter, WholeStageCodegenExec}
+import org.apache.spark.sql.execution.{ColumnarToRowExec, InputAdapter, SQLExecution, WholeStageCodegenExec}
 import org.apache.spark.sql.types.StructType
 import org.apache.spark.sql.vectorized.ColumnarBatch
 
@@ -21,11 +21,15 @@ private[blockd] final class Feed(schema: StructType, input: => Iterator[AnyRef],
   private var batch: ColumnarBatch = _
   private var taken = 0
   private var hasEnded = false
-  TaskContext.get.addTaskCompletionListener[Unit](_ => columns.foreach(_.close()))
+  private val task = TaskContext.get
+
+  /** Stores it all as a partition, and closes it. */
+  def writeTo(part: String): Unit = try Native.write(Native.here(part), Schemas.serialize(schema), this) finally close()
+
+  def close(): Unit = columns.foreach(_.close())
 
   /** Null at the end. */
   def nextLayout(): Array[Long] = {
-    TaskContext.get.killTaskIfInterrupted()
     columns.foreach(_.reset())
     var rows = 0
     var checked = 0
@@ -38,6 +42,9 @@ private[blockd] final class Feed(schema: StructType, input: => Iterator[AnyRef],
       }
       isFull ||= rows == maxRows
     }
+    // Some inputs just stop when their task does, which would pass for the end of the partition.
+    task.killTaskIfInterrupted()
+    if (task.isCompleted()) throw new TaskKilledException("its task has ended")
     if (rows == 0) {
       if (!hasEnded) atEnd()
       hasEnded = true
@@ -82,6 +89,9 @@ private[blockd] object Feed {
   private val MaxRows = 16 << 10
   private val RowsBetweenChecks = 64
 
+  /** Outside a query, tasks would run with Spark's defaults in place of the session's settings. */
+  def in[T](spark: SparkSession)(jobs: => T): T = spark.withActive(SQLExecution.withSQLConfPropagated(spark)(jobs))
+
   /** The plan's partitions: as batches if it is a bare columnar scan, and else as rows. */
   def source(spark: SparkSession, plan: LogicalPlan): RDD[AnyRef] = {
     val execution = spark.sessionState.executePlan(plan)
@@ -94,11 +104,9 @@ private[blockd] object Feed {
   }
 
   /** Stores every partition where `target` says, given its number. */
-  def writeAll(source: RDD[AnyRef], schema: StructType, target: Int => String): Unit = {
-    val bytes = Schemas.serialize(schema)
+  def writeAll(source: RDD[AnyRef], schema: StructType, target: Int => String): Unit =
     source.context.runJob(source, (task: TaskContext, items: Iterator[AnyRef]) =>
-      Native.write(Native.here(target(task.partitionId())), bytes, new Feed(schema, items, () => askToCommit(task))))
-  }
+      new Feed(schema, items, () => askToCommit(task)).writeTo(target(task.partitionId())))
 
   /** Of two attempts at a partition, which may differ, only one gets to finish it. */
   private def askToCommit(task: TaskContext): Unit = {

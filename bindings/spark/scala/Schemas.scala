@@ -29,6 +29,12 @@ private[blockd] object Schemas {
         throw new BlockdException("Invalid", s"cannot store $what: ${cause.getMessage}")
     }
 
+  /** Spark cannot read such columns from any source. */
+  def checkNames(schema: StructType): Unit =
+    for (name <- schema.names.diff(schema.names.distinct).headOption) {
+      throw new BlockdException("Invalid", s"""two columns have the name "$name". Rename or drop one.""")
+    }
+
   def serialize(schema: StructType): Array[Byte] = {
     val arrow = new Schema(schema.map(toArrow).asJava, Map(SparkType -> schema.json).asJava)
     val out = new ByteArrayOutputStream
@@ -40,6 +46,7 @@ private[blockd] object Schemas {
     val channel = new ReadChannel(Channels.newChannel(new ByteArrayInputStream(bytes)))
     val arrow = MessageSerializer.deserializeSchema(channel)
     val plain = ArrowUtils.fromArrowSchema(arrow)
+    checkNames(plain)
     // Another library may have changed the columns and kept the note.
     Try(DataType.fromJson(arrow.getCustomMetadata.get(SparkType)).asInstanceOf[StructType])
       .filter(noted => ArrowUtils.fromArrowSchema(new Schema(noted.map(toArrow).asJava)) == plain)

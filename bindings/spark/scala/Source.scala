@@ -34,7 +34,11 @@ final class Source extends TableProvider with CreatableRelationProvider with Dat
 
   def inferSchema(options: CaseInsensitiveStringMap): StructType = {
     loaded = Some(load(options))
-    Source.schemaOf(loaded.get)
+    try Source.schemaOf(loaded.get) catch {
+      case refusal: Throwable =>
+        Native.close(loaded.get.get("handle").asLong)
+        throw refusal
+    }
   }
 
   def getTable(schema: StructType, partitioning: Array[Transform], properties: java.util.Map[String, String]): Table = {
@@ -47,7 +51,7 @@ final class Source extends TableProvider with CreatableRelationProvider with Dat
   }
 
   def createRelation(context: SQLContext, mode: SaveMode, options: Map[String, String], data: DataFrame): BaseRelation = {
-    Blockd.save(data, Source.name(options.get("path")), options.getOrElse("level", "OFF_HEAP_AND_DISK"), mode)
+    Blockd.save(data, Source.name(options.get("path")), options.get("level"), mode)
     new BaseRelation {
       def sqlContext: SQLContext = context
       def schema: StructType = data.schema

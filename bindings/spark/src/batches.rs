@@ -32,7 +32,8 @@ pub unsafe fn import(schema: &SchemaRef, layout: &[i64]) -> Result<RecordBatch> 
         columns.collect::<Result<_>>()?,
         &options,
     )?;
-    codec::validate(slice::from_ref(&batch)).map(|()| batch)
+    let advice = || "cannot store it (if a string is not UTF-8, use make_valid_utf8 or binary)";
+    codec::validate(slice::from_ref(&batch)).context(advice).map(|()| batch)
 }
 
 unsafe fn import_array(

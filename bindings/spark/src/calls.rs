@@ -69,11 +69,15 @@ impl Daemon {
 #[derive(Deserialize)]
 #[serde(tag = "call", rename_all = "snake_case")]
 pub enum Call {
-    /// Checks a level and that the daemon answers. Gives the name's version, if it has one.
+    /// Checks a level and that the daemon answers.
     Probe {
         daemon: Daemon,
         level: String,
-        name: Option<String>,
+    },
+    /// Gives a name's version and level, if it has them.
+    Find {
+        daemon: Daemon,
+        name: String,
     },
     Create {
         daemon: Daemon,
@@ -118,14 +122,17 @@ fn dataset(handle: i64) -> Result<Dataset> {
 impl Call {
     pub fn make(self) -> Result<Value> {
         Ok(match self {
-            Self::Probe { daemon, level, name } => {
+            Self::Probe { daemon, level } => {
                 level.parse::<blockd::Level>()?;
-                let client = daemon.client()?;
-                match name.map(|name| client.info(&name)).transpose() {
-                    Err(error) if error.kind() == ErrorKind::NotFound => Value::Null,
-                    info => json!(info?.map(|info| info.version.to_string())),
-                }
+                json!(daemon.client().map(drop)?)
             }
+            Self::Find { daemon, name } => match daemon.client()?.info(&name) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Value::Null,
+                Err(error) => return Err(error),
+                Ok(info) => {
+                    json!({"version": info.version.to_string(), "level": info.level.to_string()})
+                }
+            },
             Self::Create { daemon, label, partitions, level } => {
                 let dataset =
                     daemon.client()?.spread_dataset(&label, partitions, level.parse()?)?;

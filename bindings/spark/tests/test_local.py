@@ -3,6 +3,8 @@
 import datetime
 import decimal
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import duckdb
@@ -30,6 +32,8 @@ TYPES = {
     "day": "date_add(date'1582-10-01', int(id))",
     "instant": "timestamp_micros(id * 86400000001 - 99)",
     "wall": "timestampadd(hour, id, timestamp_ntz'2024-03-31 00:30:00.000001')",
+    "clock": "make_time(1, int(id), 3.000001)",
+    "fine": "array(cast('2020-01-01 00:00:00.123456789' as timestamp_ntz(9)))",
     "months": "make_ym_interval(1, int(id))",
     "span": "make_dt_interval(int(id), 1, 2, 3.5)",
     "calendar": "make_interval(0, 1, 0, int(id), 0, 0, 1.5)",
@@ -49,7 +53,8 @@ def store():
 
 @pytest.fixture(scope="module")
 def spark(application, store):
-    with application(store.socket) as spark:
+    previews = {f"spark.sql.{name}.enabled": "true" for name in ("timeType", "timestampNanosTypes")}
+    with application(store.socket, more=previews) as spark:
         yield spark
     eventually(lambda: store.stats().datasets == len(store.list()) == blocks(store) == 0)
 
@@ -65,7 +70,7 @@ def test_every_type_comes_back_from_the_store_a_name_and_a_checkpoint(spark, tmp
     df = spark.range(0, 40, numPartitions=2).selectExpr("id", *columns)
 
     def shown(df):
-        return df._jdf.showString(100, 0, False), df.schema.json()
+        return df._jdf.showString(100, 0, False), df._jdf.schema().json()
 
     expected = shown(df)
     df.write.format("blockd").option("level", "DISK_ONLY").save("types")
@@ -85,6 +90,43 @@ def test_partitions_are_computed_once_and_only_when_missing(spark, store, tmp_pa
     assert (total(unpersist(df)), take(tmp_path), store.list("\0")) == (44850, 3, before)
 
 
+def test_same_query_runs_again_after_unpersist(spark):
+    for df in (spark.range(6).repartition(2, "id"), spark.range(6).selectExpr("rand()")):
+        df = persist(df)
+        assert (df.count(), len(df.collect()), len(unpersist(df).collect())) == (6, 6, 6)
+
+
+def test_scans_are_told_apart_in_subqueries_and_in_another_session(spark):
+    for name, step in (("p", 2), ("q", 3)):
+        df = spark.range(6).selectExpr("id", f"id * {step} as x")
+        persist(df).createOrReplaceGlobalTempView(name)
+    scans = [("id", "p"), ("x", "p"), ("x", "q")]
+    tops = ", ".join(f"(select max({column}) from global_temp.{of})" for column, of in scans)
+    groups = (f"select {column} n from global_temp.{of} group by 1" for column, of in scans)
+    query = f"select {tops}, sum(n) from ({' union all '.join(groups)})"
+    assert tuple(spark.newSession().sql(query).first()) == (5, 10, 15, 90)
+
+
+@pytest.mark.filterwarnings("ignore:PySpark does not yet")
+def test_python_function_may_read_ahead_of_its_results(spark):
+    df = spark.range(0, 70_000, numPartitions=1).selectExpr("array(id) a", "id", "string(id) s")
+    df.write.format("blockd").save("rows")
+    plus_one = f.pandas_udf(lambda ids: ids + 1, "long")
+    for copy in (persist(df, "DISK_ONLY").drop("a"), spark.read.format("blockd").load("rows")):
+        first = "a[0]" if "a" in copy.columns else "id"
+        both = copy.withColumn("next", plus_one("id"))
+        assert both.selectExpr(f"count_if(next = {first} + 1 and s = id)").first()[0] == 70_000
+
+
+def test_pipe_may_still_be_reading_when_its_task_ends(spark, store):
+    pinned = sum(tier.pinned for tier in store.stats().tiers.values())
+    df = spark.range(0, 200_000, numPartitions=1).selectExpr("id", "repeat(string(id), 9)")
+    df = persist(df, "OFF_HEAP")
+    for _ in range(10):
+        assert df._jdf.toJSON().javaRDD().pipe("cat").take(3000).size() == 3000
+    eventually(lambda: sum(tier.pinned for tier in store.stats().tiers.values()) <= pinned)
+
+
 def test_what_does_not_fit_is_still_returned(spark):
     df = spark.range(0, 1_200_000, numPartitions=1).selectExpr("id as n", "repeat('x', 60) as pad")
     assert total(persist(df, "MEMORY_ONLY")) == 1_200_000 * 1_199_999 // 2
@@ -102,6 +144,14 @@ def test_plan_that_cannot_be_repeated_is_rebuilt_whole(spark, store, tmp_path):
     assert (df.count(), take(tmp_path)) == (300, 6)
 
 
+def test_child_of_a_plan_that_cannot_be_repeated_follows_its_rebuilding(spark, store):
+    before = store.list("\0")
+    child = persist(persist(spark.range(50).limit(5)).filter("id >= 0"))
+    assert child.count() == 5
+    store.delete(*(name for name in store.list("\0") if name not in before))
+    assert child.count() == 5
+
+
 def test_name_appears_whole_and_never_gives_an_earlier_querys_rows(spark, store):
     first = persist(spark.range(10).toDF("n"), name="trips")
     assert "trips" not in store.list()
@@ -117,6 +167,23 @@ def test_name_appears_whole_and_never_gives_an_earlier_querys_rows(spark, store)
         )
         failing.write.format("blockd").mode("overwrite").save("trips")
     assert total(spark.read.format("blockd").load("trips")) == 3
+
+
+def test_earlier_query_does_not_take_a_name_back(spark, store):
+    early = persist(spark.range(1), name="trips")
+    late = persist(spark.range(2).selectExpr("rand()"), name="trips")
+    assert (late.count(), early.count(), store.info("trips").rows) == (2, 1, 2)
+    store.delete(*store.list("\0"))
+    store.put("trips", pa.table({"n": [1, 2, 3]}))
+    assert (late.count(), store.info("trips").rows) == (2, 3)
+
+
+def test_append_keeps_the_level_and_blockctl_reads_it(spark, store):
+    spark.range(700, 701).write.format("blockd").option("level", "DISK_ONLY").save("log")
+    spark.range(800, 801).write.format("blockd").mode("append").save("log")
+    assert str(store.info("log").level) == "DISK_ONLY"
+    head = [Path(sys.executable).with_name("blockctl"), "--socket", store.socket, "head", "log"]
+    assert {"700", "800"} <= set(subprocess.check_output(head, text=True).split())
 
 
 def test_save_modes(spark):
@@ -152,6 +219,12 @@ def test_other_libraries_tables_are_read_as_the_nearest_types(spark, store):
     assert total(spark.read.format("blockd").load("fine")) == 1
     with pytest.raises(Exception, match='column "at": it has times that are finer'):
         spark.read.format("blockd").load("fine").collect()
+    span = pa.array([(1, 1, 1)], pa.month_day_nano_interval())
+    hundreds = pa.array([decimal.Decimal(700)], pa.decimal128(5, -2))
+    store.put("odd", pa.table({"n": hundreds, "span": span}))
+    assert total(spark.read.format("blockd").load("odd")) == 700
+    with pytest.raises(Exception, match='column "span": it has times that are finer'):
+        spark.read.format("blockd").load("odd").show()
 
 
 def test_checkpoint_computes_once_and_cuts_the_plan(spark, tmp_path):
@@ -173,7 +246,26 @@ def test_checkpoint_computes_once_and_cuts_the_plan(spark, tmp_path):
     assert not (tmp_path / "failed" / "manifest").exists()
 
 
-def test_errors_say_what_to_do(spark):
+def test_checkpoint_is_computed_with_the_sessions_settings(spark, tmp_path):
+    session = spark.newSession()
+    session.conf.set("spark.sql.mapKeyDedupPolicy", "LAST_WIN")
+    df = session.range(3).selectExpr("map_values(map(id, 1, id, 2))[0] as n").repartition(2, "n")
+    assert total(checkpoint(df, tmp_path)) == 6
+
+
+def test_errors_say_what_to_do(spark, store, tmp_path):
+    twins = spark.range(1).selectExpr("id", "id + 1 as id")
+    assert tuple(persist(twins).first()) == (0, 1)
+    store.put("twins", pa.table([[0], [1]], names=["id", "id"]))
+    for call in (
+        lambda: checkpoint(twins, tmp_path),
+        lambda: twins.write.format("blockd").save("new"),
+        lambda: spark.read.format("blockd").load("twins"),
+    ):
+        with pytest.raises(Exception, match='two columns have the name "id"'):
+            call()
+    with pytest.raises(Exception, match=r'make_valid_utf8.*column "raw"'):
+        persist(spark.sql("select string(unhex('ff')) as raw")).count()
     with pytest.raises(blockd.Invalid, match="Did you mean DISK_ONLY"):
         persist(spark.range(1), "DISC_ONLY")
     with pytest.raises(blockd.Invalid, match='column "twins"'):

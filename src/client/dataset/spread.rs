@@ -28,9 +28,9 @@ impl Client {
         Dataset(Arc::new(node)).persist(level)
     }
 
-    /// Another process's dataset, on this daemon or on a peer.
+    /// Another process's dataset, on this daemon or on a peer. It waits for a daemon that restarts.
     pub fn dataset_with_id(&self, id: Uuid) -> Result<Dataset> {
-        self.borrow_dataset(id, false)
+        patiently(|| self.borrow_dataset(id, false))
     }
 }
 

@@ -35,13 +35,23 @@ def jar() -> str:
 
 def configure(builder: SparkSession.Builder, socket: Path | None = None) -> SparkSession.Builder:
     """Adds the connector to a session that has yet to start. `socket` is that of each node."""
-    options: dict[str, Any] = builder._options
+    options = _submitted() | builder._options
     jars = [path for path in options.get("spark.jars", "").split(",") if path]
     builder = builder.config("spark.jars", ",".join(dict.fromkeys([*jars, jar()])))
     socket = socket or options.get("spark.blockd.socket") or os.environ.get("BLOCKD_SOCKET")
     if socket:
         builder = builder.config("spark.blockd.socket", os.fspath(socket))
     return builder.config("spark.blockd.program", _programs.daemon())
+
+
+def _submitted() -> dict[str, Any]:
+    """What `spark-submit` was given, which a builder's option of the same name would replace."""
+    from pyspark import SparkConf, SparkContext
+
+    if "PYSPARK_GATEWAY_PORT" not in os.environ:
+        return {}
+    SparkContext._ensure_initialized()
+    return dict(SparkConf().getAll())
 
 
 def persist(
@@ -61,7 +71,9 @@ def unpersist(df: DataFrame) -> DataFrame:
 
 def checkpoint(df: DataFrame, path: Path) -> DataFrame:
     """Writes it to a new shared or s3:// path, and returns a DataFrame whose plan starts there."""
-    return _call("checkpoint", df, os.fspath(path))
+    # The JVM does not follow this process to another working directory.
+    text = os.fspath(path)
+    return _call("checkpoint", df, text if ":/" in text else os.path.join(os.getcwd(), text))
 
 
 def _call(method: str, df: Any, *arguments: object) -> DataFrame:
