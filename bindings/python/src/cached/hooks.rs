@@ -161,7 +161,7 @@ pub fn opened(directory: c_int, path: &Path, flags: c_int) {
 fn locate(directory: c_int, path: &Path) -> Option<PathBuf> {
     let is_kernels = |path: &Path| {
         ["/proc", "/sys", "/dev"].iter().any(|root| path.starts_with(root))
-            && !path.starts_with("/dev/shm")
+            && !["/dev/shm", "/dev/stdin", "/dev/fd"].iter().any(|root| path.starts_with(root))
     };
     if path.as_os_str().is_empty() || is_kernels(path) {
         return None;

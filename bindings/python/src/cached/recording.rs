@@ -7,6 +7,7 @@ use std::{
     cell::Cell,
     collections::HashSet,
     fs,
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     process,
     sync::{
@@ -33,6 +34,9 @@ static ACTIVE_IN: AtomicU32 = AtomicU32::new(0);
 
 /// Where Python and its packages are. Their versions stand for their files.
 static LIBRARIES: OnceLock<Vec<PathBuf>> = OnceLock::new();
+
+/// A call may read only the footers of many files, and hashing them all would cost far more.
+const MAX_HASHED_BYTES: u64 = 256 << 20;
 
 thread_local! {
     static IS_PAUSED: Cell<bool> = const { Cell::new(false) };
@@ -94,7 +98,9 @@ fn record(subject: Subject, client: Option<&blockd::Client>, may_compare: bool) 
     }
     // What cannot be marked now gets a mark that nothing has later.
     let mark = subject.mark(client.unwrap_or(&first.client)).unwrap_or(u128::MAX);
-    let path = subject.path().filter(|_| may_compare && calls.iter().any(|call| !call.reads_times));
+    let compares =
+        |call: &Arc<Call>| !call.reads_times && lock(&call.seen).hashed_bytes < MAX_HASHED_BYTES;
+    let path = subject.path().filter(|_| may_compare && calls.iter().any(compares));
     let state = State { mark, content: path.and_then(|path| files::content(path, None)) };
     calls.iter().for_each(|call| call.add(&subject, state));
 }
@@ -146,6 +152,7 @@ struct Seen {
     written: HashSet<PathBuf>,
     /// What it read only after writing it.
     own: HashSet<PathBuf>,
+    hashed_bytes: u64,
 }
 
 fn is_within(paths: &HashSet<PathBuf>, path: &Path) -> bool {
@@ -165,12 +172,13 @@ impl Call {
             Subject::WorkingDirectory => self.directory,
             _ => State { content: state.content.filter(|_| !self.reads_times), ..state },
         };
+        seen.hashed_bytes += state.content.map_or(0, |(size, _)| size);
         seen.inputs.0.insert(subject.clone(), state);
     }
 
     /// Takes the call's own doings out of its inputs, and returns the first that changed under it.
     fn conclude(&self) -> Option<String> {
-        let Seen { inputs, written, own } = std::mem::take(&mut *lock(&self.seen));
+        let Seen { inputs, written, own, .. } = std::mem::take(&mut *lock(&self.seen));
         let (mut kept, mut change) = (Inputs::default(), None);
         for (mut subject, mut state) in inputs.0 {
             if let Subject::Path(path, look) = &mut subject {
@@ -189,11 +197,14 @@ impl Call {
             // The content sorts first, and says all that the status does.
             let is_covered = matches!(&subject, Subject::Path(path, Look::Status)
                 if kept.0.contains_key(&Subject::Path(path.clone(), Look::Content)));
-            let is_device = |path: &Path| {
-                state.mark != ABSENT
-                    && fs::metadata(path).is_ok_and(|it| !it.is_file() && !it.is_dir())
-            };
-            if !is_covered && !subject.path().is_some_and(is_device) {
+            let found = subject.path().filter(|_| state.mark != ABSENT).map(fs::metadata);
+            let kind = found.and_then(Result::ok).map(|found| found.file_type());
+            if let Subject::Path(path, Look::Content) = &subject
+                && kind.is_some_and(|kind| kind.is_fifo())
+            {
+                change.get_or_insert_with(|| format!("the pipe {} was used up", path.display()));
+            }
+            if !is_covered && kind.is_none_or(|kind| kind.is_file() || kind.is_dir()) {
                 kept.0.insert(subject, state);
             }
         }
