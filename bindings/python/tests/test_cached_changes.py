@@ -87,6 +87,25 @@ EDITS = {
     ),
     "inner_cached": case("g()", "@store.cached\ndef g(): return N_"),
     "evaluated": case("eval('K')", "K = N_"),
+    "evaluated_argument": case("eval(x)", "K = N_\nargs = ['K']", parameters="x"),
+    "this_module": case("getattr(sys.modules[__name__], '_g')()", "def _g(): return N_"),
+    "special_method": case("A()()", "class A:\n  @store.cached\n  def __call__(s): return N_"),
+    "named_exit": case("A.exit", "class A: exit = N_"),
+    "added_to": case("A.k.add(0)", "class B(int): add = int.__add__\nclass A: k = B(N_)"),
+    "future": case(
+        "F.result()", "import concurrent.futures as c\nF = c.Future()\nF.set_result(N_)"
+    ),
+    "server": case("C.port", "import fixed\nC = fixed.Client()\nC.port = N_"),
+    "command_line": case(
+        "int(P.parse_args().k[-1])",
+        "import argparse\nP = argparse.ArgumentParser()\nP.add_argument('k', nargs='*')\nsys.argv += ['N_']",
+    ),
+    "unpickled": case("pickle.loads(b'cpickled\\nA\\n)R.').m()", "import pickle, pickled"),
+    "settings": case(
+        "int(dict(os.environ._data)[b'K'])",
+        "class S:\n  k: int\n  model_config = {'env_prefix': ''}",
+        "S()",
+    ),
     "module_attribute": case("other.K", "import other"),
     "module_getattr": case("getattr(other, 'K')", "import other"),
     "lazy_import": case("lazy.g()", body="import lazy"),
@@ -190,7 +209,8 @@ def edited(shared_store, tmp_path_factory):
             (directory / "lazy.py").write_text(f"def g(): return {n}")
             install(site, "thing", n, f"{secret}def k(): return {n}")
             install(site, "user", 1, "from thing import k", "Requires-Dist: thing>=1")
-            install(site, "fixed", 1, secret)
+            (directory / "pickled.py").write_text(f"class A:\n  def m(s): return {n}")
+            install(site, "fixed", 1, f"{secret}class Client: pass")
             shared_store.put_many({"k": n, f"n/{n}": b""})
         cases = {f"edit_{name}": text.replace("N_", str(n)) for name, text in EDITS.items()}
         cases |= {f"same_{name}": texts[n - 1] for name, texts in HARMLESS.items()}

@@ -24,9 +24,6 @@ _ADDERS = {"add", "append", "appendleft", "extend", "insert", "update"}
 _JUMPS = {*dis.hasjrel, *dis.hasjabs}
 _FLAGS = ~inspect.CO_NESTED & 0x3FF
 
-# These find variables by the words in a string: DuckDB's SQL, pandas' queries and Python itself.
-_EVALUATORS = {"sql", "query", "execute", "eval", "exec"}
-
 
 class Read(NamedTuple):
     """A variable, and the attributes that are taken from it one after another."""
@@ -45,6 +42,8 @@ class Plan(NamedTuple):
     """The module, the number of leading dots, and the names after `from`."""
     names: frozenset[str]
     """Every outer variable and attribute that it mentions."""
+    words: frozenset[str]
+    """Those in its strings."""
     written: frozenset[str]
     attributes_read: frozenset[str]
     attributes_written: frozenset[str]
@@ -53,6 +52,11 @@ class Plan(NamedTuple):
 def digest(tokens: object) -> bytes:
     # Later versions of the format tell interned and shared objects from others.
     return hash_bytes(marshal.dumps(tokens, 2))  # type: ignore[arg-type]
+
+
+def words_in(text: str) -> list[str]:
+    """Its names. One after an `@`, as a variable is in pandas' queries, is given both ways."""
+    return re.findall(r"[^\W\d]\w*", text) + re.findall(r"@\w+", text)
 
 
 def _steps(code: CodeType) -> list[dis.Instruction]:
@@ -129,12 +133,10 @@ def plan(code: CodeType) -> Plan:
             elif step.opname == "IMPORT_NAME":
                 imports.append((step.argval, steps[at - 2].argval, steps[at - 1].argval or ()))
             elif step.opname == "LOAD_CONST" and isinstance(step.argval, str):
-                words.update(re.findall(r"[^\W\d]\w*", step.argval))
+                words.update(words_in(step.argval))
     attributes_read |= words
-    if not names.isdisjoint(_EVALUATORS):
-        reads.update(dict.fromkeys(Read(word, False, (), "") for word in sorted(words)))
     used = uses(code)
     fillers = _ADDERS | {"setdefault"}
     written = used.assigned | {name for name, method in used.attributes if method in fillers}
-    sets: Any = map(frozenset, (names, written, attributes_read, attributes_written))
+    sets: Any = map(frozenset, (names, words, written, attributes_read, attributes_written))
     return Plan(_behaviour(code), tuple(reads), tuple(imports), *sets)

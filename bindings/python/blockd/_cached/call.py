@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _native, _values
 from .._code import is_users
 from .._errors import Error, Unavailable
-from . import depends, watch
+from . import databases, depends, indirect, watch
 from .key import Key
 from .watch import Watch, unobserved
 
@@ -35,13 +35,17 @@ class Call:
         bound = cached._bind(args, kwargs)
         self._questions = [probe.arguments(args, kwargs, bound) for probe in cached._probes]
         self._arguments = cached._without_ignored(bound) if cached._ignore else bound
-        self.key, self.text, self._answers = self._make_key()
+        self.key, arguments_end, self._answers = self._make_key()
+        databases.add_to(self.key)
+        self.text = self.key.text(arguments_end)
         self.slot = _native.Slot(cached._client, cached._name, self.text)
         self.result: Any = MISSING
 
-    def _make_key(self) -> tuple[Key, str, list[object]]:
+    def _make_key(self, before: Key | None = None) -> tuple[Key, int, list[object]]:
         cached = self.cached
         key, answers = Key(cached._version is None), []
+        if before is not None:
+            key.unfilled, key.lazies = before.unfilled, before.lazies
         key.add_arguments(self._arguments)
         arguments_end = len(key.out)
         for probe, (args, kwargs) in zip(cached._probes, self._questions, strict=True):
@@ -49,7 +53,7 @@ class Call:
             key.add_arguments({"depends_on": answers[-1]}, "the result of")
         cached._add_to(key, is_called=True)
         key.finish()
-        return key, key.text(arguments_end), answers
+        return key, arguments_end, answers
 
     def find(self) -> bool:
         """Sets `result`, if one is stored and still holds."""
@@ -108,7 +112,7 @@ class Call:
                 started_ns = time.perf_counter_ns()
                 yield
                 cost_ns = time.perf_counter_ns() - started_ns
-                if self.key.mentions("import_module", "__import__"):
+                if self.key.mentions("import_module", "__import__") or indirect.unpickles(self.key):
                     _read_users_modules()
             finally:
                 # A coroutine that is dropped is closed in whatever context finds it.
@@ -137,7 +141,11 @@ class Call:
         try:
             if change := change or next(depends.changes(watched.conditions), None):
                 return self.text, f"{change} while it ran"
-            after = self._make_key()[0].parts()
+            if watched.has_drawn():
+                reason = "it drew from np.random, which was seeded outside it"
+                self._warn(f"{reason}. Pass the seed as an argument, and seed it in the function.")
+                return self.text, reason
+            after = self._make_key(self.key)[0].parts()
             changed = (label for label, before in parts.items() if after.get(label) != before)
             if label := next((it for it in changed if it not in self.key.written), None):
                 reason = f"{label} changed while it ran"
@@ -180,7 +188,7 @@ class Call:
 
 
 def _read_users_modules() -> None:
-    """Any of them may be the one that was imported by name."""
+    """Any of them may be the one that was imported by name, or that a pickle names."""
     for name, module in tuple(sys.modules.items()):
         file = getattr(module, "__dict__", {}).get("__file__")
         if file and name not in ("__main__", "__mp_main__") and unobserved(is_users)(file):

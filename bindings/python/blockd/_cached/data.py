@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import re
 import sys
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from .._errors import Error
 from .._native import hash_bytes, hash_rows
 from .._values import module
+from . import packages
 
 if TYPE_CHECKING:
     from collections.abc import Callable
@@ -74,6 +77,26 @@ def _polars(value: Any) -> object:
     except Error:
         rows = [column.to_list() for column in plain]
     return frame.columns, list(map(repr, frame.dtypes)), enums, rows
+
+
+def lazy(plan: Any) -> object:
+    """A LazyFrame or an expression of Polars."""
+    sources = None
+    if hasattr(plan, "explain"):
+        # A scan expands its glob only once, which may have been before the call.
+        with suppress(Exception):
+            sources = re.findall(r"SCAN \[.*\]", plan.explain(optimized=False))
+    state = plan.__getstate__()
+    return state, sources, _pickled(state)
+
+
+def _pickled(state: bytes) -> list[object]:
+    """The user's functions and classes that the pickles within these bytes may name."""
+    words = [word.decode() for word in re.findall(rb"\x8c.([\w.]+)\x94", state, re.DOTALL)]
+    homes = [it for it in dict.fromkeys(words) if it in sys.modules and not packages.version(it)]
+    names = dict.fromkeys(word.partition(".")[0] for word in words)
+    found = (vars(sys.modules[home]).get(name) for home in homes for name in names)
+    return [it for it in found if callable(it)]
 
 
 def _pandas(value: Any) -> object:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import gc
 import inspect
+import os
 import re
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque
@@ -17,7 +18,7 @@ from types import FunctionType, ModuleType
 from typing import TYPE_CHECKING, Any
 
 from .._code import is_users
-from . import packages
+from . import indirect, packages
 from .bytecode import Plan, Read, digest, plan
 from .values import ATOMS, Tokens
 
@@ -28,9 +29,13 @@ _ABSENT: Any = object()
 _TALLIES = frozenset({list, dict, set, deque, Counter, OrderedDict, defaultdict})
 _BOOKKEEPING = frozenset(
     {"__doc__", "__module__", "__firstlineno__", "__static_attributes__", "__wrapped__"}
-    | {"_abc_impl", "_value2member_map_", "_ih", "_oh", "_dh", "In", "Out", "exit", "quit"}
+    | {"_abc_impl", "_value2member_map_"}
 )
-_READS_OUTSIDE = re.compile(r"open|read|load|scan|glob$|listdir|getenv|environ")
+_IPYTHONS = frozenset({"In", "Out", "exit", "quit", "get_ipython"})
+_READS_OUTSIDE = re.compile(
+    r"open|read|load|scan|glob$|listdir|iterdir|walk|exists|getenv|environ|sql|query|execute"
+    r"|connect|dataset|from_?(file|txt|pretrained)|memmap|memory_map|File$"
+)
 
 # The token of each function, class and module of a library, beside it so that its id stays.
 _installed: dict[int, tuple[tuple[str, str], object]] = {}
@@ -74,6 +79,11 @@ class Key(Tokens):
         self.follows_code = follows_code
         self.follows_memos = True
         self.plans: list[Plan] = []
+        self.names: set[str] = set()
+        """All that the plans mention."""
+        self.packages: set[str] = set()
+        self.evaluating: dict[int, dict[str, Any]] = {}
+        """The globals of the functions that evaluate strings."""
         self.written: list[str] = []
         """The labels of the variables that the code itself fills in, as it does a memo."""
         self._attributes: list[tuple[str, str, object]] = []
@@ -82,7 +92,7 @@ class Key(Tokens):
         for name, value in arguments.items():
             self.argument = name
             self.begin(f"{what} {name}")
-            self.out.append(name)
+            self.out.append(("name", name))
             try:
                 self.value(value)
             except RecursionError:
@@ -91,22 +101,36 @@ class Key(Tokens):
         self.argument = None
 
     def finish(self) -> None:
+        """Adds what cannot be told until all of the code is known, and what that reaches."""
+        size = 0
+        while size != len(self.out):
+            self._add_attributes()
+            size = len(self.out)
+            for name, value in indirect.variables(self):
+                if ("indirect", name, id(value)) not in self.seen:
+                    self.seen["indirect", name, id(value)] = True
+                    self._variable(name, value, any(name in it.written for it in self.plans))
+
+    def _add_attributes(self) -> None:
         """Adds the attributes of classes, functions and modules, but not mere counters."""
         while self._attributes:
             waiting, self._attributes = sorted(self._attributes, key=lambda it: it[:2]), []
             written = set[str]().union(*(it.attributes_written for it in self.plans))
             only_written = written.difference(*(it.attributes_read for it in self.plans))
-            counters = [it for it in waiting if it[1] in only_written]
+            counters = []
             for owner, name, value in waiting:
-                if name not in only_written:
+                # A frame's `add` only reads it.
+                if name in only_written and (type(value) in ATOMS or type(value) in _TALLIES):
+                    counters.append((owner, name, value))
+                else:
                     self._variable(f"{owner}.{name}", value, name in written)
-            if len(counters) == len(waiting):
-                return
             # Code that has just been reached may read them.
             self._attributes += counters
+            if len(counters) == len(waiting):
+                return
 
     def mentions(self, *names: str) -> bool:
-        return any(not it.names.isdisjoint(names) for it in self.plans)
+        return not self.names.isdisjoint(names)
 
     def definition(self, value: Any) -> None:
         if (installed := _library_token(value)) is not None:
@@ -129,6 +153,7 @@ class Key(Tokens):
         self.begin(label)
 
     def _package(self, name: str, version: str) -> None:
+        self.packages.add(name.partition(".")[0])
         if self.follows_code and (version,) not in self.seen:
             self.seen[version,] = True
             label = self.label
@@ -143,6 +168,9 @@ class Key(Tokens):
             return
         found = plan(code)
         self.plans.append(found)
+        self.names |= found.names
+        if not found.names.isdisjoint(indirect.EVALUATORS):
+            self.evaluating[id(function.__globals__)] = function.__globals__
         self.out.append(found.digest)
         if with_defaults and (function.__defaults__ or function.__kwdefaults__):
             self.value((function.__defaults__, function.__kwdefaults__))
@@ -151,10 +179,10 @@ class Key(Tokens):
         self.variables(function, found, found.reads)
         for name, level, names in found.imports:
             self._import("." * level + name, function.__globals__.get("__package__"), names)
-        if "globals" in found.names:
-            self._members(
-                "globals()", {k: v for k, v in function.__globals__.items() if k[0] != "_"}
-            )
+        if "globals" in found.names or {"modules", "__name__"} <= found.names:
+            named = {read.name for read in found.reads}
+            rest = (it for it in function.__globals__.items() if it[0] not in named)
+            self._members("globals()", {k: v for k, v in rest if _is_public(k, v)})
 
     def variables(self, function: FunctionType, found: Plan, reads: Iterable[Read]) -> None:
         label = self.label
@@ -191,7 +219,7 @@ class Key(Tokens):
         self.begin(label := f"the variable {name}")
         if is_written:
             self.written.append(label)
-        self.out.append(name)
+        self.out.append(("name", name))
         try:
             self.value(value)
         except RecursionError:
@@ -234,27 +262,31 @@ class Key(Tokens):
             if name in _BOOKKEEPING and not isinstance(value, FunctionType):
                 continue
             if isinstance(value, FunctionType | staticmethod | classmethod | property):
-                self.out.append(name)
+                self.out.append(("name", name))
                 self.value(value)
             elif (
                 not is_special
                 or type(value) in ATOMS
+                or (hasattr(type(value), "__get__") and name not in ("__dict__", "__weakref__"))
                 or name in ("__slots__", "__pydantic_fields__")
             ):
                 self._attributes.append((owner, name, value))
 
     def _class(self, cls: type) -> None:
-        self.out.append(_main_as_one(cls.__module__))
+        self.out.append(("name", _main_as_one(str(cls.__module__))))
         if self.follows_code:
             self.value((type(cls), *cls.__bases__))
             annotations = re.sub(r"mp_(?=main__)| at 0x\w+", "", repr(_annotations(cls)))
-            self.out.append(annotations)
+            self.out.append(("annotations", annotations))
             self._members(cls.__qualname__, cls.__dict__)
+            if _is_compiled(home := sys.modules.get(cls.__module__)):
+                self.value(home)
+            if type(config := cls.__dict__.get("model_config")) is dict and "env_prefix" in config:
+                self.out.append(_settings_variables(config["env_prefix"], _annotations(cls) or ()))
 
     def _module(self, module: ModuleType) -> None:
-        file = module.__dict__.get("__file__") or ""
-        if file.endswith(".so"):
-            self.out.append(packages.stamp(file))
+        if _is_compiled(module):
+            self.out.append(packages.stamp(str(module.__file__)))
         elif self.follows_code:
             members = module.__dict__.items()
             own = {k: v for k, v in members if not k.startswith("__") or k == "__getattr__"}
@@ -286,7 +318,7 @@ class Key(Tokens):
         inner = Key()
         inner.follows_memos = False
         inner.value(memo.__wrapped__)
-        if not any(_READS_OUTSIDE.match(name) for it in inner.plans for name in it.names):
+        if not any(map(_READS_OUTSIDE.search, inner.names)) and ("store",) not in inner.seen:
             return
         held = [it for it in gc.get_referents(memo) if it is not memo.__dict__]
         tables = [it for it in held if type(it) is dict]
@@ -303,7 +335,23 @@ class Key(Tokens):
         return (digest(self.out[:arguments_end]) + digest(self.out[arguments_end:])).hex()
 
 
-def _annotations(cls: type) -> object:
+def _is_public(name: str, value: object) -> bool:
+    """IPython keeps its history in globals."""
+    is_function = isinstance(value, FunctionType) and not name[1:].isdigit() and name.strip("_")
+    return bool(is_function) or (name[0] != "_" and name not in _IPYTHONS)
+
+
+def _is_compiled(module: object) -> bool:
+    return str(getattr(module, "__dict__", {}).get("__file__")).endswith(".so")
+
+
+def _settings_variables(prefix: str, fields: Iterable[str]) -> object:
+    """Pydantic's settings copy the whole environment, which does not show what they use of it."""
+    starts = tuple(f"{prefix}{field}".lower() for field in fields)
+    return sorted(it for it in os.environ.items() if it[0].lower().startswith(starts))
+
+
+def _annotations(cls: type) -> dict[str, Any] | None:
     """A dataclass or a model behaves by them."""
     try:
         return inspect.get_annotations(cls)

@@ -64,7 +64,10 @@ def _version(name: str) -> str | None:
     found = _owners(site, name)
     for directory in found:
         found += [needed for needed in _requirements(directory) if needed not in found]
-    return ", ".join(map(_release, found)) if found else stamp(file)
+    releases = ", ".join(map(_release, found)) if found else stamp(file)
+    # It may have been upgraded since it was imported, as a notebook's `%pip` does.
+    loaded = getattr(module, "__dict__", {}).get("__version__")
+    return releases if type(loaded) is not str or loaded in releases else f"{releases} ({loaded})"
 
 
 def stamp(file: str) -> str:

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import copyreg
 import enum
+import gc
 import io
 import marshal
 import os
+import re
 import sys
 import threading
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from contextlib import suppress
 from contextvars import ContextVar
 from functools import cached_property, lru_cache
 from types import (
@@ -45,9 +48,12 @@ _MAX_REPEATED_TOKENS = 256
 # These lead out of the process, or coordinate it. Their state is no input.
 _HANDLE_PACKAGES = frozenset(
     {"_asyncio", "_queue", "_thread", "asyncio", "concurrent", "logging", "multiprocessing"}
-    | {"queue", "socket", "sqlite3", "ssl", "threading", "tqdm"}
+    | {"queue", "socket", "ssl", "threading", "tqdm"}
 )
-_HANDLE_ENDINGS = ("Client", "Connection", "Cursor", "Engine", "Pool", "Redis", "SparkSession")
+_HANDLE_NAMES = re.compile(
+    r"(Client|Connection|Cursor|\wPool|Redis|SparkSession|^sqlalchemy.*Engine)$"
+)
+_ADDRESS_ATTRIBUTES = ("url", "base_url", "dsn", "host", "port", "database", "project")
 
 # A random number for each object that cannot be hashed, beside the object so that its id stays.
 _identities: dict[int, tuple[bytes, object]] = {}
@@ -69,6 +75,12 @@ class Tokens(ABC):
         """What it has come across more than once, or that stands in for a function."""
         self.untracked: tuple[str, ...] = ()
         self.open_files: tuple[str, ...] = ()
+        self.unfilled: set[tuple[int, str]] = set()
+        """The cached properties that had no value before the call. To fill one is no change."""
+        self.lazies: dict[int, tuple[object, object]] = {}
+        """Polars' plans as they were before the call. Running one notes its types in it."""
+        self.connections: tuple[object, ...] = ()
+        """Those to SQLite and DuckDB."""
 
     def begin(self, label: str) -> None:
         self.label = label
@@ -80,7 +92,7 @@ class Tokens(ABC):
         ends = [start for start, _ in self.marks[1:]] + [len(self.out)]
         for (start, label), end in zip(self.marks, ends, strict=True):
             tokens[label] += self.out[start:end]
-        return {label: digest(part) for label, part in tokens.items()}
+        return {label: digest(part) for label, part in tokens.items() if part}
 
     def reaches(self, function: object) -> bool:
         """Whether anything that was walked refers to this cached function."""
@@ -156,6 +168,32 @@ class Tokens(ABC):
             self.value(type(value))
             self.value(description)
 
+    def lazy(self, value: Any) -> None:
+        def describe(value: Any) -> object:
+            if id(value) not in self.lazies:
+                self.lazies[id(value)] = data.lazy(value), value
+            return self.lazies[id(value)][0]
+
+        self.described(value, describe)
+
+    def instance(self, value: Any, properties: list[str]) -> None:
+        """Walks an object of the user's, whose class has these cached properties."""
+        state = getattr(value, "__dict__", {})
+        self.unfilled.update((id(value), name) for name in properties if name not in state)
+        filled = [name for name in properties if (id(value), name) in self.unfilled]
+
+        def describe(value: Any) -> object:
+            parts: Any = _reduced(value)
+            if len(parts) < 3 or type(parts[2]) is not dict:
+                return parts
+            return (
+                *parts[:2],
+                {k: v for k, v in parts[2].items() if k not in filled} or None,
+                *parts[3:],
+            )
+
+        self.described(value, describe if filled else _reduced)
+
     def refuse(self, value: object, reason: str) -> None:
         if self.argument is not None:
             raise Invalid(
@@ -174,8 +212,17 @@ class Tokens(ABC):
 
     def handle(self, value: object) -> None:
         self.refuse(value, "it has no content to go by")
-        self.out.append(("handle", type(value).__qualname__))
+        self.out.append(("handle", type(value).__qualname__, _address(value)))
         self.untracked += (f"{self.label}: what is behind its {type(value).__qualname__}",)
+
+    def connection(self, value: Any) -> None:
+        self.refuse(value, "it is a connection")
+        self.out.append(("connection",))
+        self.connections += (value.connection if "Cursor" in type(value).__name__ else value,)
+
+    def store(self, store: Store) -> None:
+        self.seen["store",] = True
+        self.out.append(("store", store.socket))
 
     def file(self, file: Any) -> None:
         name = getattr(file, "name", None)
@@ -186,12 +233,26 @@ class Tokens(ABC):
             self.handle(file)
 
 
+def _address(handle: object) -> list[str]:
+    """What tells one server from another."""
+    found = []
+    for name in _ADDRESS_ATTRIBUTES:
+        # A property may fail in any way.
+        with suppress(Exception):
+            value = getattr(handle, name)
+            if type(value) in (str, int) or type(value).__name__ == "URL":
+                found.append(str(value))
+    return found
+
+
 def _reduced(value: Any) -> object:
     """What pickle would keep of it."""
     reduce: Any = copyreg.dispatch_table.get(type(value))
     parts = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(parts, str):
-        return parts
+        # A compiled function is only a name in its module. `np.frompyfunc` holds the user's.
+        held = [it for it in gc.get_referents(value) if type(it) is FunctionType]
+        return parts, sys.modules.get(getattr(value, "__module__", None) or ""), held
     return *parts[:3], *(items and list(items) for items in parts[3:5])
 
 
@@ -222,6 +283,20 @@ _DESCRIBERS: tuple[tuple[Any, Callable[[Any], object]], ...] = (
 )
 
 
+def _carrier(cls: type) -> Callable[[Any], object] | None:
+    """These are from the packages of handles, but hold data."""
+    match cls.__module__, cls.__name__:
+        case ("concurrent.futures._base" | "_asyncio", "Future"):
+            return lambda future: future.result() if future.done() else os.urandom(16)
+        case ("multiprocessing.shared_memory", "SharedMemory"):
+            return lambda memory: hash_bytes(memory.buf)
+        case ("multiprocessing.sharedctypes", "SynchronizedArray"):
+            return lambda array: hash_bytes(array.get_obj())
+        case ("tqdm.std", "tqdm"):
+            return lambda bar: bar.iterable
+    return None
+
+
 @lru_cache(maxsize=4096)
 def _handler(cls: type) -> Callable[[Tokens, Any], None]:
     if cls in (list, tuple):
@@ -234,17 +309,26 @@ def _handler(cls: type) -> Callable[[Tokens, Any], None]:
         # The variables that are read count instead, and a log is no input.
         return lambda tokens, _: tokens.out.append(("surroundings",))
     if issubclass(cls, Store):
-        return lambda tokens, store: tokens.out.append(("store", store.socket))
+        return Tokens.store
+    sqlite, duckdb, polars = map(sys.modules.get, ("sqlite3", "duckdb", "polars"))
+    if polars and issubclass(cls, polars.LazyFrame | polars.Expr):
+        return Tokens.lazy
+    if (sqlite and issubclass(cls, sqlite.Connection | sqlite.Cursor)) or (
+        duckdb and issubclass(cls, duckdb.DuckDBPyConnection)
+    ):
+        return Tokens.connection
     known = next((it for kinds, it in _DESCRIBERS if issubclass(cls, kinds)), None)
+    known = known or next(filter(None, map(_carrier, cls.__mro__)), None)
     if describe := hash_bytes if cls is bytearray else known or data.describer(cls):
         return lambda tokens, value: tokens.described(value, describe)
     if packages.version(cls.__module__) is None:
-        return lambda tokens, value: tokens.described(value, _reduced)
+        members = (member for base in cls.__mro__ for member in vars(base).items())
+        properties = [name for name, it in members if type(it) is cached_property]
+        return lambda tokens, value: tokens.instance(value, properties)
     if issubclass(cls, io.IOBase) and not issubclass(cls, io.BytesIO | io.StringIO):
         return Tokens.file
-    if cls.__module__.partition(".")[0] in _HANDLE_PACKAGES or cls.__name__.endswith(
-        _HANDLE_ENDINGS
-    ):
+    name = f"{cls.__module__}.{cls.__name__}"
+    if name.partition(".")[0] in _HANDLE_PACKAGES or _HANDLE_NAMES.search(name):
         return Tokens.handle
     return _library_object
 

@@ -58,6 +58,8 @@ class Watch:
         self.conditions: dict[tuple[Any, ...], object] = {}
         """The inputs that only Python can check, each with its state."""
         self.variables_set: set[bytes] = set()
+        seeds = not key.follows_code or any("seed" in name for name in key.names)
+        self._generator = None if seeds else _seeded_state()
         reads_times = key.mentions("getmtime", "getctime", "st_mtime", "st_mtime_ns", "st_ctime")
         self.recording = _native.Recording(function._client, library_directories(), reads_times)
         with _lock:
@@ -73,6 +75,10 @@ class Watch:
             return self.key.mentions(getattr(function, "__name__", ""))
         return self.key.reaches(function) or not self.key.follows_code
 
+    def has_drawn(self) -> bool:
+        """Whether it has used random numbers that come of a seed which its key lacks."""
+        return self._generator is not None and self._generator != _seeded_state()
+
     def finish(self) -> str | None:
         """Returns what changed meanwhile, if anything did."""
         self.is_finished = True
@@ -83,6 +89,15 @@ class Watch:
             if not active:
                 _unpatch()
         return self.recording.finish()
+
+
+def _seeded_state() -> object:
+    """That of NumPy's global generator, if it has been given a seed."""
+    generator = getattr(sys.modules.get("numpy.random.mtrand"), "_rand", None)
+    if generator is None or getattr(generator._bit_generator, "seed_seq", True) is not None:
+        return None
+    _, words, *position = generator.get_state()
+    return words.tobytes(), position
 
 
 def callers(function: object) -> list[Watch]:
