@@ -18,6 +18,8 @@ use std::io::{self, Write};
 
 use clap::{CommandFactory, Parser};
 pub use config::{Options, parse_config};
+#[doc(hidden)]
+pub use peers::Unplugged;
 use rustix::{
     fs::Mode,
     process::{Resource, Rlimit, getrlimit, setrlimit, umask},

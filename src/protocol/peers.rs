@@ -1,10 +1,14 @@
 //! What daemons say to each other. `format-spec/peers.md` describes the bytes.
 
-use std::io::{self, Read, Write};
+use std::{
+    io::{self, Read, Write},
+    time::Duration,
+};
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use uuid::Uuid;
 
+use super::batch::bounded;
 use crate::types::{CheckpointInfo, Error, Level, Meta, Tiers};
 
 pub const VERSION: u32 = 1;
@@ -12,25 +16,48 @@ pub const VERSION: u32 = 1;
 /// Room for the heads of the largest batch.
 const MAX_MESSAGE_BYTES: u32 = 160 << 20;
 
+/// The most datasets that one request asks after.
+pub const MAX_DATASETS_ASKED: usize = 1000;
+
+/// How long the head of a deleted or expired value is kept, for the writes that are in flight.
+pub const DELETE_KEPT: Duration = Duration::from_secs(30);
+
 /// The first message each way.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Greeting {
     pub version: u32,
     /// Every daemon's address, in order.
+    #[serde(deserialize_with = "bounded")]
     pub members: Vec<String>,
     /// Which of them is speaking.
     pub sender: u32,
+    #[serde(deserialize_with = "bounded")]
     pub view: View,
 }
 
 /// For each member, how often it has been forgotten or has come back. Odd means forgotten.
 pub type View = Vec<u32>;
 
+/// A request or an answer as it is received, with its sender's view.
+#[derive(Deserialize)]
+pub struct Message<T>(#[serde(deserialize_with = "bounded")] pub View, pub T);
+
 /// Orders the writes to a name. A change of level keeps the version.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Stamp {
     pub version: u64,
     pub moves: u32,
+}
+
+impl Stamp {
+    /// The moves of the head that ends a version, which now has one copy or has been replaced by
+    /// such a value.
+    pub const LAST_MOVE: u32 = u32::MAX;
+
+    /// When the version was made, by its writer's clock.
+    pub fn time(version: u64) -> Duration {
+        Duration::from_micros(version >> 8)
+    }
 }
 
 /// What one daemon knows of a name, apart from its bytes.
@@ -95,6 +122,14 @@ pub struct Lent {
     pub meta: Option<String>,
 }
 
+impl Lent {
+    /// The length of those of its texts that may be long.
+    pub fn text_bytes(&self) -> usize {
+        let path = self.checkpoint.as_ref().map_or(0, |found| found.path.as_os_str().len());
+        path + self.meta.as_ref().map_or(0, String::len)
+    }
+}
+
 /// The daemon that has a dataset's lineage.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Origin {
@@ -106,7 +141,7 @@ pub struct Origin {
 /// Each goes with the sender's view.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Ask {
-    Heads(Vec<String>),
+    Heads(#[serde(deserialize_with = "bounded")] Vec<String>),
     /// A page of the replicated names and partitions. The first has no position.
     Names {
         position: Option<u64>,
@@ -124,11 +159,12 @@ pub enum Ask {
     },
     /// In one step, with the bodies that were staged. A write `is_new` unless it is being passed on.
     Install {
+        #[serde(deserialize_with = "bounded")]
         heads: Vec<(String, Head)>,
         is_new: bool,
     },
     /// Which of these datasets, whose origin the daemon is, it still needs.
-    Datasets(Vec<Uuid>),
+    Datasets(#[serde(deserialize_with = "bounded")] Vec<Uuid>),
     /// Asks the daemon to catch up and restore copies, or only to ask after its guests.
     Nudge {
         only_guests: bool,
@@ -148,14 +184,23 @@ pub enum Answer {
     Failed(Error),
     Done,
     Heads(Ballot),
-    Names { names: Vec<String>, next: Option<u64> },
+    Names {
+        #[serde(deserialize_with = "bounded")]
+        names: Vec<String>,
+        next: Option<u64>,
+    },
     Body(Body),
-    Datasets { store: Uuid, needed: Vec<Option<Lent>> },
+    Datasets {
+        store: Uuid,
+        #[serde(deserialize_with = "bounded")]
+        needed: Vec<Option<Lent>>,
+    },
 }
 
 /// One daemon's heads for some names at one moment, and how much its word counts.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ballot {
+    #[serde(deserialize_with = "bounded")]
     pub heads: Vec<Option<Head>>,
     /// The latest version whose head it has dropped.
     pub horizon: u64,

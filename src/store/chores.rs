@@ -103,7 +103,8 @@ impl Store {
                 return Some(Duration::from_millis(wait_ms).min(MAX_EXPIRY_INTERVAL));
             }
             let deleted = self.commit(|index| {
-                Ok(index.expired(now_ms).map(|name| (name.into(), None)).collect())
+                let remains = |name| index.get(name)?.remains(now_ms);
+                Ok(index.expired(now_ms).map(|name| (name.into(), remains(name))).collect())
             });
             if let Err(error) = deleted {
                 tracing::error!("cannot delete expired values: {error}");

@@ -3,7 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     path::PathBuf,
-    sync::Arc,
+    sync::{Arc, atomic::Ordering},
 };
 
 use indexmap::{IndexMap, map};
@@ -156,6 +156,13 @@ impl Store {
             new.stamp = self.storage.next_id();
             journal.note_unsynced(copy);
             self.syncer.ring();
+        }
+        // Peers order a value with one copy by its date, and the last may be by a clock that is ahead.
+        if let (Some(old), Some(new)) = (old, new.as_deref_mut())
+            && new.moves.is_none()
+            && self.daemons.load(Ordering::Relaxed) > 1
+        {
+            new.created_ms = new.created_ms.max(old.created_ms);
         }
         let new = new.as_deref();
         if let Some(version) = dropped_version(old, new).filter(|&v| v > journal.status.horizon) {

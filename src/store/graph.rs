@@ -197,6 +197,9 @@ impl Graph {
         };
         self.has_lent_news |= record.as_ref().is_some_and(is_own)
             && !dataset.as_ref().is_some_and(|old| is_own(&old.record));
+        // The origin of a new guest may have let go of it already.
+        self.has_lent_news |=
+            dataset.is_none() && record.as_ref().is_some_and(|new| new.guest.is_some());
         if let Some(old) = &dataset {
             let is_news = |new: &Record| {
                 new.revision() != old.record.revision()

@@ -16,8 +16,14 @@ use crate::{
         Part, Shape,
         peers::{Lent, Origin},
     },
-    types::{Result, limits::check_partitions},
+    types::{
+        Error, Result,
+        limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, check_meta, check_partitions},
+    },
 };
+
+/// Leaves room to count on, and to add the two counts of a dataset's changes.
+const MAX_CHANGES: u64 = u64::MAX / 4;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Guest {
@@ -47,11 +53,26 @@ impl Dataset {
     }
 }
 
+fn check(lent: &Lent) -> Result<()> {
+    check_partitions(lent.partitions as usize)?;
+    lent.meta.as_deref().map(check_meta).transpose()?;
+    let is_short = lent.label.len() <= MAX_LABEL_BYTES
+        && lent.origin.address.len() <= MAX_NAME_BYTES
+        && lent
+            .checkpoint
+            .as_ref()
+            .is_none_or(|found| found.path.as_os_str().len() <= libc::PATH_MAX as usize);
+    match is_short && lent.redone.max(lent.unpersisted) <= MAX_CHANGES {
+        true => Ok(()),
+        false => Err(Error::invalid("a peer describes a dataset that is beyond the limits")),
+    }
+}
+
 impl Plan {
     /// Adds the dataset or brings it up to date. Returns whether its partitions are those of `lent`.
     pub fn admit_guest(&mut self, index: &Index, lent: &Lent, me: &Origin) -> Result<bool> {
         let &Lent { id, partitions, level, redone, unpersisted, .. } = lent;
-        check_partitions(partitions as usize)?;
+        check(lent)?;
         if index.graph.get(id).is_none() && !self.datasets.contains_key(&id) {
             let (label, parents) = (lent.label.clone(), Vec::new());
             let shape = Shape {

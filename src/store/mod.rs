@@ -20,6 +20,7 @@ mod graph;
 mod guests;
 mod holders;
 mod index;
+mod install;
 mod ledger;
 mod read;
 mod recover;
@@ -51,9 +52,10 @@ use std::{
 
 pub use alarm::Alarm;
 pub use draft::Draft;
+pub use install::Authority;
 use parking_lot::{Condvar, Mutex, RwLock};
 pub use read::{Held, lost, not_found};
-pub use replicas::{Authority, Copy};
+pub use replicas::Copy;
 pub use tiers::pins::Grant;
 pub use write::{Content, Staged};
 

@@ -1,37 +1,30 @@
-//! The store's share of replication: it shows and takes heads and copies, and decides nothing.
+//! The store's share of replication: it shows heads and copies, and decides nothing.
 
-use std::{collections::HashMap, io::Write, sync::Arc};
+use std::{io::Write, sync::Arc};
 
 use super::{
     Held, Staged, Store,
     block::Block,
+    catalog::{Batch, Status},
     clock,
-    commit::Plan,
     entry::{Entry, Role},
     index::Index,
 };
 use crate::{
     protocol::{
-        BlockId, COMPUTED_PREFIX, Mode, Part,
-        peers::{Body, Head, Origin, Stamp, Subject},
+        BlockId, Mode, Part,
+        peers::{Body, DELETE_KEPT, Head, Lent, Origin, Subject},
     },
-    types::{Error, ErrorKind, Level, Result, Tiers},
+    types::{Error, ErrorKind, Level, Result, Tiers, units::millis},
 };
 
 /// How many entries one page of names looks at, and how many it gives.
 const PAGE_ENTRIES: usize = 8192;
 const PAGE_NAMES: usize = 256;
 
-/// Why a head is being installed, which decides what it may replace.
-#[derive(Clone, Copy, PartialEq)]
-pub enum Authority {
-    /// It is being written.
-    New,
-    /// A peer passes it on, and may have been paused since it read it.
-    PassedOn,
-    /// This daemon has just asked the others.
-    Agreed,
-}
+/// Bounds what the heads in one answer carry of their datasets. A page stays well within it.
+const MAX_TEXT_BYTES: usize = 16 << 20;
+const PAGE_DATASET_BYTES: u64 = 4 << 20;
 
 /// A copy that stays as it is for as long as this does.
 pub struct Copy(Arc<Block>);
@@ -84,23 +77,48 @@ impl Store {
     }
 
     /// The heads of the names at one moment, and the latest version whose head has been dropped.
-    pub fn heads(&self, names: &[impl AsRef<str>], me: &Origin) -> (Vec<Option<Head>>, u64) {
-        let index = self.index.read();
-        let head_of = |name: &str| {
-            let entry = index.get(name)?;
-            let subject = match entry.role {
-                _ if !self.is_live(entry) => entry.moves.map(|_| Subject::Deleted)?,
-                Role::Dataset(id) => Subject::Dataset(index.graph.get(id)?.lend(id, me, true)),
-                Role::Computed { cost_ns, .. } => {
-                    let id = BlockId::parse(name)?.dataset;
-                    Subject::Partition { of: index.graph.get(id)?.lend(id, me, false), cost_ns }
-                }
-                Role::Value => Subject::Value,
-                Role::ShuffleOutput { .. } | Role::Deleted => return None,
-            };
-            Some(head(entry, subject))
+    pub fn heads(&self, names: &[String], me: &Origin) -> Result<(Vec<Option<Head>>, u64)> {
+        let (index, mut text_bytes) = (self.index.read(), 0);
+        let within_limit = |name: &String| {
+            let head = self.head_in(&index, name, me);
+            text_bytes += head.as_ref().and_then(Head::lent).map_or(0, Lent::text_bytes);
+            match text_bytes {
+                ..=MAX_TEXT_BYTES => Ok(head),
+                _ => Err(Error::invalid("the datasets have too much meta. Ask for fewer at once.")),
+            }
         };
-        (names.iter().map(|name| head_of(name.as_ref())).collect(), index.horizon)
+        Ok((names.iter().map(within_limit).collect::<Result<_>>()?, index.horizon))
+    }
+
+    pub fn head(&self, name: &str, me: &Origin) -> Option<Head> {
+        self.head_in(&self.index.read(), name, me)
+    }
+
+    fn head_in(&self, index: &Index, name: &str, me: &Origin) -> Option<Head> {
+        let entry = index.get(name)?;
+        let subject = match entry.role {
+            _ if !self.is_live(entry) => entry.moves.map(|_| Subject::Deleted)?,
+            Role::Dataset(id) => Subject::Dataset(index.graph.get(id)?.lend(id, me, true)),
+            Role::Computed { cost_ns, .. } => {
+                let id = BlockId::parse(name)?.dataset;
+                Subject::Partition { of: index.graph.get(id)?.lend(id, me, false), cost_ns }
+            }
+            Role::Value => Subject::Value,
+            Role::ShuffleOutput { .. } | Role::Deleted => return None,
+        };
+        Some(head(entry, subject))
+    }
+
+    /// Sets the latest version whose head counts as dropped.
+    pub fn change_horizon(&self, change: impl FnOnce(u64) -> u64) -> Result<()> {
+        let (mut journal, mut batch) = (self.journal.lock(), Batch::default());
+        let horizon = change(journal.status.horizon);
+        if horizon != journal.status.horizon {
+            batch.set_status(&Status { horizon, ..journal.status.clone() });
+            self.catalog.write(batch)?;
+            (journal.status.horizon, self.index.write().horizon) = (horizon, horizon);
+        }
+        Ok(())
     }
 
     pub fn room(&self) -> Tiers<u64> {
@@ -122,12 +140,15 @@ impl Store {
         let index = self.index.read();
         let mut next = position.map_or(index.len(), |position| index.len().min(position as usize));
         let (stop, mut names) = (next.saturating_sub(PAGE_ENTRIES), Vec::new());
-        while next > stop && names.len() < PAGE_NAMES {
+        let mut dataset_bytes = 0;
+        while next > stop && names.len() < PAGE_NAMES && dataset_bytes < PAGE_DATASET_BYTES {
             next -= 1;
             let Some((name, entry)) = index.at(next) else { break };
             let is_partition = || BlockId::parse(name).is_some_and(|id| id.part == Part::Partition);
             if entry.moves.is_some() || (entry.meta.level.replication() > 1 && is_partition()) {
                 names.push(name.to_owned());
+                let dataset = entry.dataset().and_then(|id| index.graph.get(id));
+                dataset_bytes += dataset.map_or(0, |dataset| dataset.record.index_bytes());
             }
         }
         (names, (next > 0).then_some(next as u64))
@@ -138,8 +159,7 @@ impl Store {
         loop {
             let block =
                 self.index.read().get(name).and_then(|entry| entry.copies().next().cloned());
-            let is_it =
-                self.heads(&[name], me).0[0].as_ref().is_some_and(|now| now.is_same(wanted));
+            let is_it = self.head(name, me).is_some_and(|now| now.is_same(wanted));
             let is_still =
                 |block: &Arc<Block>| self.index.read().get(name).is_some_and(|e| e.has(block));
             let Some(block) = block.filter(|block| is_it && is_still(block)) else {
@@ -168,32 +188,19 @@ impl Store {
         Ok(Held::of_block(wanted.meta, block))
     }
 
-    /// Takes the heads in one step, each with its bytes if they are staged. Returns whether every
-    /// name is now at least as new as its head.
-    pub fn install(
-        &self,
-        heads: &[(String, Head)],
-        staged: Vec<Staged>,
-        authority: Authority,
-        me: &Origin,
-    ) -> Result<bool> {
-        let _room_for_names = self.room_for_names(&staged)?;
-        let mut staged: HashMap<_, _> =
-            staged.into_iter().map(|one| (one.name, one.entry)).collect();
-        let mut is_whole = true;
-        self.commit_plan(|index| {
+    /// As [`Self::delete`], unless one of the names has come to be shared.
+    pub fn delete_unshared(&self, names: &[&str]) -> Result<Option<usize>> {
+        let mut existed = None;
+        self.commit(|index| {
             self.check_open()?;
-            let mut plan = Plan::default();
-            for (name, head) in heads {
-                let copies = staged.remove(&**name);
-                is_whole &= match BlockId::parse(name) {
-                    Some(block) => plan.install_partition(index, name, block, head, copies, me)?,
-                    None => plan.install_value(index, name, head, copies, authority, me)?,
-                };
+            let entries = || names.iter().filter_map(|name| index.get(name));
+            if entries().any(|entry| entry.moves.is_some()) {
+                return Ok(Vec::new());
             }
-            Ok(plan)
+            existed = Some(entries().filter(|entry| self.is_live(entry)).count());
+            Ok(names.iter().map(|&name| (name.into(), None)).collect())
         })?;
-        Ok(is_whole)
+        Ok(existed)
     }
 
     /// Drops the copies of a head, and with `entirely` the head too, unless the name has moved on.
@@ -235,91 +242,15 @@ fn head(entry: &Entry, subject: Subject) -> Head {
     Head { meta, moves, created_ms, expires_ms, has_copy, subject }
 }
 
-fn entry_for(head: &Head, role: Role, copies: Option<Entry>) -> Entry {
-    let &Head { meta, moves, created_ms, expires_ms, .. } = head;
-    let copies = copies.unwrap_or_else(|| Entry::new(meta, role));
-    let expires_ms = expires_ms.map(clock::from_calendar);
-    Entry { meta, role, moves, created_ms, expires_ms, ..copies }
-}
-
-impl Plan {
-    fn install_value(
-        &mut self,
-        index: &Index,
-        name: &str,
-        head: &Head,
-        copies: Option<Entry>,
-        authority: Authority,
-        me: &Origin,
-    ) -> Result<bool> {
-        let malformed = || Error::invalid(format!("{name:?} cannot have such a head"));
-        let stamp =
-            head.stamp().filter(|_| !name.starts_with(COMPUTED_PREFIX)).ok_or_else(malformed)?;
-        let old = index.get(name);
-        let old_stamp =
-            old.and_then(|old| Some(Stamp { version: old.meta.version, moves: old.moves? }));
-        match (old, old_stamp) {
-            (_, Some(old_stamp)) if old_stamp > stamp => return Ok(true),
-            (Some(old), Some(old_stamp))
-                if old_stamp == stamp && (copies.is_none() || old.copies().next().is_some()) =>
-            {
-                return Ok(true);
-            }
-            (_, Some(_)) => {}
-            // A value with one copy, which was put here later.
-            (Some(old), None)
-                if authority != Authority::New && old.created_ms >= head.created_ms =>
-            {
-                return Ok(true);
-            }
-            // It may be from before a delete whose head is gone.
-            (None, None) if authority == Authority::PassedOn && stamp.version <= index.horizon => {
-                return Ok(false);
-            }
-            _ => {}
-        }
-        let role = match &head.subject {
-            Subject::Value => Role::Value,
-            Subject::Deleted => Role::Deleted,
-            Subject::Dataset(lent) => {
-                self.admit_guest(index, lent, me)?;
-                if index.graph.get(lent.id).is_some() {
-                    self.protect(index, lent.id, true)?;
-                }
-                Role::Dataset(lent.id)
-            }
-            Subject::Partition { .. } => return Err(malformed()),
-        };
-        let copies = copies.filter(|_| role == Role::Value);
-        self.changes.push((name.into(), Some(entry_for(head, role, copies))));
-        Ok(true)
-    }
-
-    fn install_partition(
-        &mut self,
-        index: &Index,
-        name: &str,
-        block: BlockId,
-        head: &Head,
-        copies: Option<Entry>,
-        me: &Origin,
-    ) -> Result<bool> {
-        let (Subject::Partition { of: lent, cost_ns }, Some(_)) = (&head.subject, &copies) else {
-            return Ok(false);
-        };
-        let is_its =
-            (block.dataset, block.part) == (lent.id, Part::Partition) && block.name() == name;
-        if !is_its || head.moves.is_some() || !self.admit_guest(index, lent, me)? {
-            return Ok(false);
-        }
-        let is_named = index.graph.get(lent.id).is_some_and(|dataset| !dataset.names.is_empty());
-        let record = self.record(index, lent.id)?;
-        if block.number >= record.shape.partitions || record.level == Level::NONE {
-            return Ok(false);
-        }
-        let is_droppable = super::graph::is_droppable(record, is_named);
-        let entry = entry_for(head, Role::Computed { cost_ns: *cost_ns, is_droppable }, copies);
-        self.changes.push((name.into(), Some(entry)));
-        Ok(true)
+impl Entry {
+    /// What is left of it once it has expired. A shared name then counts as deleted, or a write
+    /// that it replaced, and that is still in flight, would take its place.
+    pub fn remains(&self, now_ms: u64) -> Option<Self> {
+        (self.moves.is_some() && self.role != Role::Deleted).then(|| Self {
+            moves: self.moves,
+            created_ms: self.created_ms,
+            expires_ms: Some(now_ms + millis(DELETE_KEPT)),
+            ..Self::new(self.meta, Role::Deleted)
+        })
     }
 }

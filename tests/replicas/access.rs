@@ -6,45 +6,15 @@ use std::{
     net::TcpStream,
     os::unix::fs::PermissionsExt,
     path::Path,
-    sync::Arc,
 };
 
 use blockd::{ErrorKind::*, Health, PrivateDaemon};
-use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
 
-use crate::{level, support::*};
+use crate::{level, mock::Mock, support::*};
 
 /// What the first daemon answers to the second's greeting, sent with the certificate in `own`.
 fn greet(cluster: &Cluster, own: Option<&Path>) -> Vec<u8> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add(CertificateDer::from_pem_file(cluster.tls_dir(0).join("ca.pem")).unwrap()).unwrap();
-    let builder =
-        rustls::ClientConfig::builder_with_provider(blockd::types::certificates::provider().into())
-            .with_safe_default_protocol_versions()
-            .unwrap()
-            .with_root_certificates(roots);
-    let config = match own {
-        Some(dir) => {
-            let chain = vec![CertificateDer::from_pem_file(dir.join("node.pem")).unwrap()];
-            builder
-                .with_client_auth_cert(
-                    chain,
-                    PrivateKeyDer::from_pem_file(dir.join("node.key")).unwrap(),
-                )
-                .unwrap()
-        }
-        None => builder.with_no_client_auth(),
-    };
-    let tls =
-        rustls::ClientConnection::new(Arc::new(config), "peer.blockd.invalid".try_into().unwrap());
-    let mut wire =
-        rustls::StreamOwned::new(tls.unwrap(), TcpStream::connect(&cluster.addresses[0]).unwrap());
-    let greeting =
-        postcard::to_stdvec(&(1_u32, &cluster.addresses, 1_u32, vec![0_u32; 2])).unwrap();
-    let _ = wire.write_all(&[&(greeting.len() as u32).to_le_bytes()[..], &greeting].concat());
-    let mut answer = vec![0; 1000];
-    let len = wire.read(&mut answer).unwrap_or(0);
-    answer[..len].to_vec()
+    Mock::connect(cluster, 0, own).greet().unwrap_or_default()
 }
 
 #[test]
@@ -53,7 +23,7 @@ fn only_a_certificate_from_the_clusters_authority_gets_an_answer() {
     let stranger = tempfile::tempdir().unwrap();
     keygen(stranger.path());
     assert_eq!(
-        greet(&cluster, Some(&cluster.tls_dir(3)))[4..6],
+        greet(&cluster, Some(&cluster.tls_dir(3)))[..2],
         [1, 2],
         "version 1, and two members"
     );
@@ -65,6 +35,14 @@ fn only_a_certificate_from_the_clusters_authority_gets_an_answer() {
     let _ = plain.read_to_end(&mut answer);
     assert!(answer.len() <= 7, "at most a TLS alert: {answer:?}");
     cluster[0].put("a", "text", level("MEMORY_ONLY_2")).unwrap();
+}
+
+#[test]
+fn crowd_of_connections_that_never_greet_does_not_keep_a_peer_out() {
+    let cluster = Cluster::start(2, "");
+    let _crowd: Vec<_> =
+        (0..200).map(|_| TcpStream::connect(&cluster.addresses[0]).unwrap()).collect();
+    assert_ne!(greet(&cluster, Some(&cluster.tls_dir(1))), b"");
 }
 
 #[test]

@@ -90,6 +90,15 @@ fn forgotten_daemon_returns_with_nothing_stale_and_joins_again() {
 }
 
 #[test]
+fn forgotten_daemon_that_was_only_paused_joins_again_though_no_client_calls_it() {
+    let cluster = Cluster::start(2, "");
+    cluster.signal(1, Signal::STOP);
+    cluster[0].forget_peer(&cluster.addresses[1]).unwrap();
+    cluster.signal(1, Signal::CONT);
+    eventually("it is back", || cluster[0].peers().unwrap().peers[1].health == Health::Up);
+}
+
+#[test]
 fn old_copy_of_a_directory_is_never_believed() {
     for size in [2, 3] {
         let mut cluster = Cluster::start(size, "");
@@ -102,7 +111,6 @@ fn old_copy_of_a_directory_is_never_believed() {
         cluster.start_node(0);
         cluster[1].put("replaced", "new", level).unwrap();
         cluster[1].delete("deleted").unwrap();
-        // Its head goes with it, as that of a delete does later.
         let brief = blockd::PutOptions { level, ttl: Some(std::time::Duration::from_millis(1)) };
         cluster[1].put("expired", "new", brief).unwrap();
         eventually("it has expired", || {

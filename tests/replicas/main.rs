@@ -13,6 +13,9 @@ mod support;
 mod access;
 mod datasets;
 mod failures;
+mod malformed;
+mod mock;
+mod races;
 mod values;
 
 use blockd::Level;

@@ -59,6 +59,30 @@ fn second_copies_spread_over_the_peers() {
 }
 
 #[test]
+fn name_that_a_batch_repeats_takes_its_last_value() {
+    let cluster = Cluster::start(3, "");
+    cluster[0]
+        .put_many([("a", "first"), ("b", "other"), ("a", "last")], level("MEMORY_ONLY_2"))
+        .unwrap();
+    cluster.clients().for_each(|store| assert_holds(store, "a", b"last"));
+}
+
+#[test]
+fn names_that_a_daemon_holds_no_copy_of_stay_within_its_budget() {
+    let cluster = Cluster::start(3, "--memory 16MiB");
+    cluster[2].put("filler", &vec![1; 16 * MIB], Level::MEMORY_ONLY).unwrap();
+    for batch in 0..2 {
+        let names: Vec<_> = (0..7000).map(|number| format!("{batch}{number:1000}")).collect();
+        cluster[0]
+            .put_many(names.iter().map(|name| (&**name, "x")), level("MEMORY_ONLY_2"))
+            .unwrap();
+        assert_holds(&cluster[1], &names[0], b"x");
+    }
+    let memory = cluster[2].stats().unwrap().tiers.memory;
+    assert!(memory.used <= memory.capacity, "{memory:?}");
+}
+
+#[test]
 fn value_with_one_copy_is_read_and_deleted_through_any_daemon() {
     let cluster = Cluster::start(2, "--memory 8MiB");
     cluster[1].put("filler", &noise(1, 8 * MIB), Level::MEMORY_ONLY).unwrap();
@@ -66,11 +90,9 @@ fn value_with_one_copy_is_read_and_deleted_through_any_daemon() {
         cluster[0].put("table", &numbers(0..400_000), level).unwrap();
         assert!(values(&cluster[1].table("table").unwrap()).into_iter().eq(0..400_000), "{level}");
         assert_eq!(cluster[1].info("table").unwrap().copies, cluster.addresses[..1]);
-        assert_fails(
-            cluster[1].persist("table", Level::DISK_ONLY),
-            Invalid,
-            "Change its level there",
-        );
+        for other in [Level::DISK_ONLY, crate::level("DISK_ONLY_2")] {
+            assert_fails(cluster[1].persist("table", other), Invalid, "Change its level there");
+        }
         assert!(cluster[1].delete("table").unwrap());
         assert!(!cluster[0].contains("table").unwrap());
     }

@@ -3,7 +3,7 @@
 use std::{
     io::{self, Read},
     net::{Shutdown, TcpStream},
-    sync::Arc,
+    sync::{Arc, Weak},
     time::{Duration, Instant},
 };
 
@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 
 use super::{Cluster, members::is_forgotten, tls::Wire};
 use crate::{
-    protocol::peers::{self, Answer, Ask, View},
+    protocol::peers::{self, Answer, Ask, Message, View},
     store::Alarm,
     types::{Error, ErrorKind, Result},
 };
@@ -23,7 +23,7 @@ pub const QUICK: Duration = Duration::from_secs(3);
 pub const SLOW: Duration = Duration::from_secs(30);
 
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
-const MAX_IDLE_WIRES: usize = 8;
+const MAX_IDLE_WIRES: usize = 32;
 
 pub struct Link {
     pub address: String,
@@ -36,6 +36,8 @@ struct State {
     idle: Vec<Wire>,
     /// A connection that carries nothing, and ends when the peer does.
     watched: Option<Arc<TcpStream>>,
+    /// The peer's connections to this daemon.
+    visits: Vec<Weak<TcpStream>>,
     outage: Option<Outage>,
     answered_at: Option<Instant>,
 }
@@ -63,6 +65,19 @@ impl Link {
     pub fn reconnect(&self) {
         self.state.lock().watched.take().map(|socket| socket.shutdown(Shutdown::Both));
         self.watcher.ring();
+    }
+
+    pub fn add_visit(&self, socket: &Arc<TcpStream>) {
+        let visits = &mut self.state.lock().visits;
+        visits.retain(|visit| visit.strong_count() > 0);
+        visits.push(Arc::downgrade(socket));
+    }
+
+    /// Makes the peer call again. One that has been forgotten is not called, and learns of it so.
+    pub fn end_visits(&self) {
+        for visit in self.state.lock().visits.drain(..).filter_map(|visit| visit.upgrade()) {
+            let _ = visit.shutdown(Shutdown::Both);
+        }
     }
 
     /// The peer has just called, so it is worth trying.
@@ -136,7 +151,7 @@ impl Call<'_> {
     }
 
     pub fn receive(&mut self) -> io::Result<Answer> {
-        let (view, answer) = peers::receive::<(View, Answer)>(&mut self.wire)?;
+        let Message(view, answer) = peers::receive(&mut self.wire)?;
         self.cluster.merge(self.member, &view)?;
         (self.is_old, self.link().state.lock().answered_at) = (false, Some(Instant::now()));
         Ok(answer)
@@ -194,7 +209,7 @@ impl Cluster {
     fn dial(&self, member: usize) -> Result<Call<'_>> {
         let (link, asked_at) = (&self.links[member], Instant::now());
         let greet = || {
-            let mut wire = self.tls.connect(&link.address, QUICK)?;
+            let mut wire = self.tls()?.connect(&link.address, QUICK)?;
             peers::send(&mut wire, &self.greeting())?;
             match self.check_greeting(&peers::receive(&mut wire)?)? {
                 sender if sender == member => Ok(wire),
@@ -241,7 +256,12 @@ impl Cluster {
             }
             let was_down = link.outage().is_some();
             let nudged = self.dial(member).and_then(|mut call| {
-                link.state.lock().watched = Some(call.wire.socket.clone());
+                let mut state = link.state.lock();
+                // A call that has failed since the dial found no connection to end, and nothing
+                // would ever try the peer again.
+                (state.watched, state.outage) = (Some(call.wire.socket.clone()), None);
+                drop(state);
+                link.watcher.answer();
                 call.ask(&self.view(), &Ask::Nudge { only_guests: false }).map(|_| call)
             });
             if nudged.is_ok() || !was_down {

@@ -127,7 +127,12 @@ impl Cluster {
             standing,
             Standing { view, is_trusted: false, is_in_step: false, ..standing.clone() },
         )?;
-        self.links.iter().for_each(|link| link.reconnect());
+        for (link, &count) in self.links.iter().zip(&standing.view) {
+            link.reconnect();
+            if is_forgotten(count) {
+                link.end_visits();
+            }
+        }
         self.chores.want_repair();
         Ok(())
     }

@@ -4,17 +4,21 @@
 //! to a majority at least. Its bytes go only to as many as its level asks for. Each read asks the
 //! members for their heads, so there is no leader, no lease and no heartbeat.
 
+mod datasets;
 mod link;
 mod members;
+mod mixed;
 mod poll;
 mod read;
 mod repair;
 mod serve;
 mod survey;
 mod tls;
+mod unplugged;
 mod write;
 
 use std::{
+    io,
     net::{TcpListener, ToSocketAddrs, UdpSocket},
     path::{Path, PathBuf},
     sync::{Arc, atomic::AtomicU64},
@@ -24,12 +28,13 @@ use std::{
 use parking_lot::Mutex;
 use twox_hash::XxHash3_64;
 
+pub use self::unplugged::Unplugged;
 use self::{link::Link, members::Standing, repair::Chores, tls::Tls};
 use super::config::PeerSettings;
 use crate::{
     protocol::peers::Origin,
     store::Store,
-    types::{Context, Error, Result},
+    types::{Context, Error, Result, limits::MAX_CONNECTIONS},
 };
 
 /// A version has eight bits for its writer.
@@ -37,7 +42,8 @@ const MAX_MEMBERS: usize = 256;
 
 pub struct Cluster {
     store: Arc<Store>,
-    tls: Tls,
+    /// Without it, no peer can be reached.
+    tls: Option<Tls>,
     /// One for each member, in the order of their addresses. This daemon's own is never used.
     links: Vec<Link>,
     me: usize,
@@ -52,8 +58,13 @@ pub struct Cluster {
 impl Cluster {
     /// Listens, and starts threads that last as long as the process.
     pub fn start(settings: &PeerSettings, dir: &Path, store: Arc<Store>) -> Result<Arc<Self>> {
-        let cluster = Arc::new(Self::new(settings, dir, store)?);
+        let (address, tls) = (own_address(settings)?, Tls::load(&settings.tls_dir)?);
+        let cluster = Arc::new(Self::new(address, &settings.peers, Some(tls), dir, store)?);
         let listener = TcpListener::bind(&settings.listen)
+            // Each of a peer's clients may cause a connection at the same moment.
+            .and_then(|listener| {
+                Ok(rustix::net::listen(&listener, MAX_CONNECTIONS as i32).map(|()| listener)?)
+            })
             .context(|| format!("cannot listen on {}", settings.listen))?;
         cluster.spawn("blockd-peers", move |cluster| cluster.accept(listener))?;
         cluster.spawn("blockd-repair", |cluster| cluster.keep_repaired())?;
@@ -66,9 +77,14 @@ impl Cluster {
     }
 
     /// Opens no port, and starts no thread.
-    pub fn new(settings: &PeerSettings, dir: &Path, store: Arc<Store>) -> Result<Self> {
-        let address = own_address(settings)?;
-        let mut members = [&settings.peers[..], std::slice::from_ref(&address)].concat();
+    fn new(
+        address: String,
+        peers: &[String],
+        tls: Option<Tls>,
+        dir: &Path,
+        store: Arc<Store>,
+    ) -> Result<Self> {
+        let mut members = [peers, std::slice::from_ref(&address)].concat();
         members.sort();
         members.dedup();
         if members.len() > MAX_MEMBERS {
@@ -79,7 +95,7 @@ impl Cluster {
         let standing_file = dir.join("peers");
         store.set_daemons(members.len());
         Ok(Self {
-            tls: Tls::load(&settings.tls_dir)?,
+            tls,
             links: members.iter().map(|address| Link::new(address)).collect(),
             me: members.partition_point(|member| *member < address),
             origin: Origin { address, store: store.id() },
@@ -89,6 +105,10 @@ impl Cluster {
             chores: Chores::default(),
             store,
         })
+    }
+
+    fn tls(&self) -> io::Result<&Tls> {
+        self.tls.as_ref().ok_or_else(|| io::Error::other("this daemon has no certificate"))
     }
 
     fn spawn(

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     protocol::peers::{self, Answer, Ask, Ballot, Head, Subject, View},
-    types::{Error, ErrorKind},
+    types::{Error, ErrorKind, Result},
 };
 
 pub struct Poll {
@@ -39,16 +39,10 @@ impl Cluster {
             let members = active(&view);
             let (mut ballots, mut absent, mut absent_are_stopped) = (Vec::new(), Vec::new(), true);
             for (&member, answer) in members.iter().zip(self.ask_all(&view, &members, &ask)) {
-                match answer {
-                    Ok(Answer::Heads(ballot)) if ballot.heads.len() == names.len() => {
-                        let stamps = ballot.heads.iter().flatten().filter_map(Head::stamp);
-                        self.observe(
-                            stamps.fold(ballot.horizon, |latest, s| latest.max(s.version)),
-                        );
-                        ballots.push((member, ballot));
-                    }
-                    other => {
-                        absent.push(other.err().unwrap_or_else(unexpected));
+                match answer.and_then(|answer| self.ballot(answer, names.len())) {
+                    Ok(ballot) => ballots.push((member, ballot)),
+                    Err(cause) => {
+                        absent.push(cause);
                         absent_are_stopped &=
                             self.links[member].outage().is_some_and(|o| o.is_refused);
                     }
@@ -57,6 +51,15 @@ impl Cluster {
             if view == self.view() {
                 return Poll { view, me: self.me, ballots, absent, absent_are_stopped };
             }
+        }
+    }
+
+    fn ballot(&self, answer: Answer, names: usize) -> Result<Ballot> {
+        match answer {
+            Answer::Heads(ballot) if ballot.heads.len() == names => {
+                self.observe(ballot.horizon, ballot.heads.iter().flatten()).map(|()| ballot)
+            }
+            _ => Err(unexpected()),
         }
     }
 }
@@ -110,6 +113,12 @@ impl Poll {
 
     pub fn own(&self, at: usize) -> Option<&Head> {
         self.heads(at).find(|&(member, _)| member == self.me).map(|(_, head)| head)
+    }
+
+    /// This daemon's, which is 0 if even it has not answered.
+    pub fn horizon(&self) -> u64 {
+        let own = self.ballots.iter().find(|&&(member, _)| member == self.me);
+        own.map_or(0, |(_, ballot)| ballot.horizon)
     }
 
     /// Those that have the bytes of a head.

@@ -1,18 +1,19 @@
 //! Reads that may need another daemon's word, or its bytes.
 
-use std::ops::Range;
+use std::{ops::Range, time::Instant};
 
 use uuid::Uuid;
 
 use super::{
     Cluster,
+    link::QUICK,
     members::{active, write_quorum},
     poll::{Poll, Verdict, unexpected},
 };
 use crate::{
     protocol::{
         BlockId, COMPUTED_PREFIX, Part,
-        peers::{Answer, Ask, Head, Subject},
+        peers::{Answer, Ask, Head, Stamp, Subject},
     },
     store::{Held, Staged, lost, not_found},
     types::{
@@ -20,8 +21,20 @@ use crate::{
     },
 };
 
-/// A read starts again when the version that it chose is replaced before its bytes are fetched.
-const MAX_ATTEMPTS: usize = 16;
+const MIN_RETRIES: usize = 16;
+
+/// A read starts again when a name changes under it, for as long as this yields.
+fn retries() -> impl Iterator<Item = usize> {
+    let started = Instant::now();
+    (0..).take_while(move |&made| made < MIN_RETRIES || started.elapsed() < QUICK)
+}
+
+fn unsettled() -> Error {
+    Error::new(
+        ErrorKind::Unavailable,
+        "the names keep changing before they are read. Try again, with fewer at once.",
+    )
+}
 
 impl Cluster {
     /// Whether this daemon can answer for all of the names alone.
@@ -39,29 +52,32 @@ impl Cluster {
         if self.are_private(names) {
             return self.store.snapshot(names);
         }
-        let mut attempts = 1..MAX_ATTEMPTS;
+        let mut retries = retries();
         loop {
-            let poll = self.poll_to_read(names);
+            let poll = match self.poll_to_read(names) {
+                Ok(poll) => poll,
+                Err(cause) => return names.iter().map(|_| Err(cause.clone())).collect(),
+            };
             self.pass_on(&poll, names);
             let held: Vec<_> = (0..names.len()).map(|at| self.hold(&poll, at, names[at])).collect();
-            if held.iter().all(|held| !matches!(held, Ok(None))) || attempts.next().is_none() {
-                let unsettled = || {
-                    Error::new(ErrorKind::Unavailable, "its copies keep going before they are read")
-                };
+            if held.iter().all(|held| !matches!(held, Ok(None))) || retries.next().is_none() {
                 return held.into_iter().map(|held| held?.ok_or_else(unsettled)).collect();
             }
         }
     }
 
-    /// The members answer at different moments, so one may show a new head before its holders do.
-    /// A version has no copy only if it has none twice running.
-    fn poll_to_read(&self, names: &[impl AsRef<str>]) -> Poll {
+    /// The members answer at different moments, so one may show a new head before its holders do,
+    /// or the end of a version before the value with one copy that follows it. A name has no copy
+    /// only if it has none twice running.
+    fn poll_to_read(&self, names: &[impl AsRef<str>]) -> Result<Poll> {
         let mut bare_before = vec![None; names.len()];
-        loop {
+        for _ in retries() {
             let poll = self.poll(names);
             let bare = |at| match poll.verdict(at) {
                 Verdict::Shared(head)
-                    if head.subject == Subject::Value && poll.holders(at, head).is_empty() =>
+                    if head.moves == Some(Stamp::LAST_MOVE)
+                        || (head.subject == Subject::Value
+                            && poll.holders(at, head).is_empty()) =>
                 {
                     head.stamp()
                 }
@@ -69,10 +85,11 @@ impl Cluster {
             };
             let bare: Vec<_> = (0..names.len()).map(bare).collect();
             if bare.iter().zip(&bare_before).all(|(now, before)| now.is_none() || now == before) {
-                return poll;
+                return Ok(poll);
             }
             bare_before = bare;
         }
+        Err(unsettled())
     }
 
     /// Makes sure that no later read gives anything older, though the write was cut short.
@@ -221,7 +238,7 @@ impl Cluster {
                 });
             }
         }
-        self.describe(&self.poll_to_read(&[name]), 0, name)
+        self.describe(&self.poll_to_read(&[name])?, 0, name)
     }
 
     fn describe(&self, poll: &Poll, at: usize, name: &str) -> Result<Info> {
@@ -240,9 +257,11 @@ impl Cluster {
         let mut info =
             Info { stored, level: lent.level, partitions: Some(lent.partitions), ..info };
         let (mut rows, mut size, mut is_whole, mut members) =
-            (0, 0, true, vec![false; self.links.len()]);
+            (0_u64, 0_u64, true, vec![false; self.links.len()]);
         self.for_each_partition(lent.id, 0..lent.partitions, lent.redone, |head, holders| {
-            head.inspect(|head| (rows, size) = (rows + head.meta.rows, size + head.meta.size));
+            if let Some(Head { meta, .. }) = head {
+                (rows, size) = (rows.saturating_add(meta.rows), size.saturating_add(meta.size));
+            }
             is_whole &= head.is_some();
             holders.iter().for_each(|&member| members[member] = true);
         });
@@ -307,7 +326,7 @@ impl Cluster {
             if shared.is_empty() {
                 return Ok(page);
             }
-            let (poll, mut places) = (self.poll_to_read(&shared), 0..);
+            let (poll, mut places) = (self.poll_to_read(&shared)?, 0..);
             let current = page.into_iter().zip(sharing).filter_map(|(own, sharing)| {
                 let Some(at) = (sharing == Some(true)).then(|| places.next()).flatten() else {
                     return Some(own);

@@ -17,10 +17,10 @@ use super::{
 use crate::{
     protocol::{
         Shown,
-        peers::{Answer, Ask, Head, Subject},
+        peers::{Answer, Ask, Head, MAX_DATASETS_ASKED, Subject},
     },
     store::{Alarm, Authority},
-    types::{Context, Error, ErrorKind, Result, Tier, limits::MAX_BATCH_NAMES},
+    types::{Context, Error, ErrorKind, Result, Tier},
 };
 
 /// How long a peer may be down before its copies are made again elsewhere.
@@ -112,18 +112,25 @@ impl Cluster {
     fn repair(&self) -> Result<()> {
         let view = self.view();
         let mut failure = Ok(());
+        let ballots = self.poll(&[""; 0]).ballots;
+        let trusted = ballots.iter().filter(|(_, ballot)| ballot.is_trusted);
+        let horizon = trusted.map(|(_, ballot)| ballot.horizon).max().unwrap_or(0);
         let others = self.walk(|poll, at, name| self.settle_head(poll, at, name))?;
+        // A new directory knows of old deletes only by this, and in time every directory is new.
+        if others + 1 == active(&view).len() && !self.standing.lock().is_trusted {
+            self.store.change_horizon(|own| own.max(horizon))?;
+        }
         self.caught_up(&view, others)?;
-        let mut has_taken = false;
+        let mut has_changed = false;
         self.walk(|poll, at, name| {
             match self.settle_copies(poll, at, name).context(|| Shown(name)) {
-                Ok(is_taken) => has_taken |= is_taken,
+                Ok(is_changed) => has_changed |= is_changed,
                 Err(cause) => failure = Err(cause),
             }
             Ok(())
         })?;
-        // A copy that was on its way meanwhile is now a spare one, which its holder drops.
-        if has_taken {
+        // Another member may have counted the copies just before, and left one too many or too few.
+        if has_changed {
             self.nudge_all();
         }
         failure
@@ -166,7 +173,7 @@ impl Cluster {
         Ok(members.len() - 1)
     }
 
-    fn settle_head(&self, poll: &Poll, at: usize, name: &str) -> Result<()> {
+    pub(super) fn settle_head(&self, poll: &Poll, at: usize, name: &str) -> Result<()> {
         match (poll.verdict(at), poll.own(at)) {
             (Verdict::Shared(head), _) if poll.behind(at, head).contains(&self.me) => {
                 let head = [(name.to_owned(), head.clone())];
@@ -180,7 +187,7 @@ impl Cluster {
     }
 
     /// Takes a copy if there are too few and it is this member's turn, and drops one that is spare.
-    /// Returns whether it took one.
+    /// Returns whether that calls for another pass.
     fn settle_copies(&self, poll: &Poll, at: usize, name: &str) -> Result<bool> {
         let Some(head) = poll.replicated(at, name) else { return Ok(false) };
         let (holders, wanted) =
@@ -188,7 +195,7 @@ impl Cluster {
         if let Some(own) =
             poll.own(at).filter(|_| holders.iter().skip(wanted).any(|&spare| spare == self.me))
         {
-            return self.store.shed(name, own, false).map(|()| false);
+            return self.store.shed(name, own, false).map(|()| true);
         }
         let missing = wanted.saturating_sub(holders.len() + self.recent_outages().count());
         let mut candidates =
@@ -243,7 +250,7 @@ impl Cluster {
             }
         }
         for (&member, guests) in &by_member {
-            for guests in guests.chunks(MAX_BATCH_NAMES / 100) {
+            for guests in guests.chunks(MAX_DATASETS_ASKED) {
                 let ask = Ask::Datasets(guests.iter().map(|&(id, _)| id).collect());
                 // One that is down is asked again when it is back.
                 let Ok(Answer::Datasets { store, needed }) = self.ask(member, &ask) else { break };

@@ -1,53 +1,60 @@
 //! Answers the other members.
 
 use std::{
+    collections::VecDeque,
     io::{self, Read, Write},
-    net::{TcpListener, TcpStream},
-    sync::{
-        Arc,
-        atomic::{AtomicUsize, Ordering},
-    },
+    net::{Shutdown, TcpListener, TcpStream},
+    sync::{Arc, Weak},
     thread,
-    time::Duration,
+    time::{Duration, Instant},
 };
+
+use tokio::sync::Semaphore;
 
 use super::{
     Cluster,
     link::{QUICK, SLOW},
 };
 use crate::{
+    daemon::server::ACCEPT_RETRY,
     protocol::{
         check_name,
-        peers::{self, Answer, Ask, Ballot, Body, Head, View},
+        peers::{self, Answer, Ask, Ballot, Body, Head, MAX_DATASETS_ASKED, Message},
     },
     store::{Authority, Staged},
     types::{
         Error, ErrorKind, Result,
-        limits::{MAX_CONNECTIONS, check_batch_len},
+        limits::{check_batch_len, max_connections},
     },
 };
 
 /// Connections that have yet to show a certificate. Anyone who can reach the port can make those.
-const MAX_STRANGERS: usize = 64;
+const MAX_STRANGERS: usize = 128;
 
-const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// While there are that many, one has this long before it must make way for the next.
+const STRANGER_PATIENCE: Duration = Duration::from_millis(1500);
+const STRANGER_INTERVAL: Duration = Duration::from_millis(5);
 
-static STRANGERS: AtomicUsize = AtomicUsize::new(0);
-static VISITORS: AtomicUsize = AtomicUsize::new(0);
+/// The connections that have yet to greet, oldest first.
+#[derive(Default)]
+struct Strangers(VecDeque<(Instant, Weak<TcpStream>)>);
 
-/// One of a limited number of places.
-struct Place(&'static AtomicUsize);
-
-impl Place {
-    fn take(taken: &'static AtomicUsize, limit: usize) -> Option<Self> {
-        let place = Self(taken);
-        (taken.fetch_add(1, Ordering::Relaxed) < limit).then_some(place)
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, Ordering::Relaxed);
+impl Strangers {
+    /// Waits for a place, which is free again once the result is dropped. Refusing instead would
+    /// make a peer with many clients take this daemon for down.
+    fn admit(&mut self, socket: &TcpStream) -> io::Result<Arc<TcpStream>> {
+        loop {
+            self.0.retain(|(_, stranger)| stranger.strong_count() > 0);
+            if self.0.len() < MAX_STRANGERS {
+                let place = Arc::new(socket.try_clone()?);
+                self.0.push_back((Instant::now(), Arc::downgrade(&place)));
+                return Ok(place);
+            }
+            match self.0.pop_front_if(|(since, _)| since.elapsed() > STRANGER_PATIENCE) {
+                Some((_, slow)) => drop(slow.upgrade().map(|slow| slow.shutdown(Shutdown::Both))),
+                None => thread::sleep(STRANGER_INTERVAL),
+            }
+        }
     }
 }
 
@@ -60,8 +67,11 @@ pub struct Visit<'a> {
 
 impl Cluster {
     pub(super) fn accept(self: Arc<Self>, listener: TcpListener) {
+        let (mut strangers, places) =
+            (Strangers::default(), Arc::new(Semaphore::new(max_connections())));
         loop {
-            let (socket, from) = match listener.accept() {
+            let admit = |(socket, from)| Ok((strangers.admit(&socket)?, socket, from));
+            let (stranger, socket, from) = match listener.accept().and_then(admit) {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     tracing::warn!("cannot accept a peer's connection: {error}");
@@ -69,20 +79,26 @@ impl Cluster {
                     continue;
                 }
             };
-            let Some(stranger) = Place::take(&STRANGERS, MAX_STRANGERS) else { continue };
+            let places = places.clone();
             let _ = self.spawn("blockd-peer", move |cluster| {
-                if let Err(error) = cluster.attend(socket, stranger) {
+                if let Err(error) = cluster.attend(socket, stranger, &places) {
                     tracing::debug!("the connection from {from} has ended: {error}");
                 }
             });
         }
     }
 
-    fn attend(&self, socket: TcpStream, stranger: Place) -> io::Result<()> {
-        let mut wire = self.tls.accept(socket, QUICK)?;
+    fn attend(
+        &self,
+        socket: TcpStream,
+        stranger: Arc<TcpStream>,
+        places: &Semaphore,
+    ) -> io::Result<()> {
+        let mut wire = self.tls()?.accept(socket, QUICK)?;
         let mut visit = self.greet(&mut wire)?;
         drop(stranger);
-        let Some(_place) = Place::take(&VISITORS, MAX_CONNECTIONS) else { return Ok(()) };
+        self.links[visit.member].add_visit(&wire.socket);
+        let _place = places.try_acquire().map_err(io::Error::other)?;
         loop {
             // What is staged holds room, so a writer that has gone quiet does not keep it long.
             wire.set_patience((!visit.staged.is_empty()).then_some(10 * SLOW))?;
@@ -93,7 +109,7 @@ impl Cluster {
     }
 
     /// Reads a peer's greeting, and answers it even if it is refused, so that it can say why.
-    pub fn greet(&self, wire: &mut (impl Read + Write)) -> io::Result<Visit<'_>> {
+    pub(super) fn greet(&self, wire: &mut (impl Read + Write)) -> io::Result<Visit<'_>> {
         let member = self.check_greeting(&peers::receive(wire)?);
         peers::send(wire, &self.greeting())?;
         let member = member?;
@@ -110,7 +126,7 @@ impl Cluster {
                 let standing = self.standing.lock();
                 let (is_trusted, is_in_step) = (standing.is_trusted, standing.is_in_step);
                 drop(standing);
-                let (heads, horizon) = self.store.heads(&names, &self.origin);
+                let (heads, horizon) = self.store.heads(&names, &self.origin)?;
                 Answer::Heads(Ballot {
                     heads,
                     horizon,
@@ -127,15 +143,15 @@ impl Cluster {
                 let staged = std::mem::take(staged);
                 check_batch_len(heads.len())?;
                 heads.iter().try_for_each(|(name, _)| check_name(name))?;
-                heads
-                    .iter()
-                    .filter_map(|(_, head)| head.stamp())
-                    .for_each(|s| self.observe(s.version));
+                self.observe(0, heads.iter().map(|(_, head)| head))?;
                 let authority = if is_new { Authority::New } else { Authority::PassedOn };
                 match self.store.install(&heads, staged, authority, &self.origin)? {
                     true => Answer::Done,
                     false => return Err(Error::new(ErrorKind::NotFound, "it is out of date")),
                 }
+            }
+            Ask::Datasets(ids) if ids.len() > MAX_DATASETS_ASKED => {
+                return Err(peers::malformed("it asks after too many datasets").into());
             }
             Ask::Datasets(ids) => {
                 let needed = ids.iter().map(|&id| self.store.needed_dataset(id, &self.origin));
@@ -191,7 +207,7 @@ impl Visit<'_> {
     /// Answers one request. After an error, the connection is of no more use.
     pub fn serve(
         &mut self,
-        (view, ask): (View, Ask),
+        Message(view, ask): Message<Ask>,
         wire: &mut (impl Read + Write),
     ) -> io::Result<()> {
         let cluster = self.cluster;

@@ -4,6 +4,7 @@
 //! changed nothing. Those that hold bytes install first, so a head is never without them.
 
 use std::{
+    collections::HashSet,
     sync::atomic::Ordering,
     thread,
     time::{Duration, Instant, SystemTime},
@@ -12,21 +13,23 @@ use std::{
 use super::{
     Cluster,
     link::Call,
-    members::write_quorum,
+    members::{active, write_quorum},
     poll::{Poll, Verdict},
 };
 use crate::{
     protocol::{
-        BlockId, COMPUTED_PREFIX, DatasetRequest, Mode,
-        peers::{Answer, Ask, Head, Stamp, Subject, View},
+        COMPUTED_PREFIX, Mode, check_name,
+        peers::{Answer, Ask, DELETE_KEPT, Head, Stamp, Subject, View},
     },
     store::{Copy, Staged},
-    types::{DatasetInfo, Error, ErrorKind, Kind, Level, Meta, Result, units::millis},
+    types::{Error, ErrorKind, Kind, Level, Meta, Result, units::millis},
 };
 
-/// How long the head of a delete is kept: for writes in flight, and for a member that missed it.
-const DELETE_KEPT: Duration = Duration::from_secs(30);
+/// How long the head of a delete is kept for a member that missed it.
 const MISSED_DELETE_KEPT: Duration = Duration::from_secs(3600);
+
+/// No clock is this far ahead. Such a version might leave no later one for the next write.
+const MAX_LEAD: Duration = Duration::from_secs(200 * 365 * 86_400);
 
 /// How long a write waits for members that have just met to trust each other. Until they do, the
 /// loss of one would leave the others unable to answer.
@@ -38,12 +41,25 @@ fn now() -> Duration {
 }
 
 impl Cluster {
-    pub(super) fn observe(&self, version: u64) {
-        self.clock.fetch_max(version, Ordering::Relaxed);
+    /// Makes the next stamp later than a version, and than those of the shared heads.
+    pub(super) fn observe<'a>(
+        &self,
+        version: u64,
+        heads: impl Iterator<Item = &'a Head>,
+    ) -> Result<()> {
+        let latest =
+            heads.filter_map(Head::stamp).map(|stamp| stamp.version).fold(version, u64::max);
+        if Stamp::time(latest) > now() + MAX_LEAD {
+            return Err(Error::invalid(
+                "a peer gives a version that is centuries ahead of this clock",
+            ));
+        }
+        self.clock.fetch_max(latest, Ordering::Relaxed);
+        Ok(())
     }
 
     /// Later than every version that this daemon has seen. Its low byte says who made it.
-    fn next_stamp(&self) -> Stamp {
+    pub(super) fn next_stamp(&self) -> Stamp {
         let next =
             |latest: u64| ((now().as_micros() as u64) << 8).max((latest | 255).saturating_add(1));
         let latest = self.clock.update(Ordering::Relaxed, Ordering::Relaxed, next);
@@ -51,7 +67,7 @@ impl Cluster {
     }
 
     /// Asks about names that are to be written.
-    fn poll_to_write(&self, names: &[&str]) -> Poll {
+    pub(super) fn poll_to_write(&self, names: &[&str]) -> Poll {
         let started = Instant::now();
         loop {
             let poll = self.poll(names);
@@ -64,7 +80,7 @@ impl Cluster {
     }
 
     /// Refuses unless a majority answers, and so does each holder of what the names have now.
-    fn check_writable(&self, poll: &Poll, names: &[&str]) -> Result<()> {
+    pub(super) fn check_writable(&self, poll: &Poll, names: &[&str]) -> Result<()> {
         let is_quorum = poll.is_complete() && poll.ballots.len() >= write_quorum(poll.members());
         let lacks_holder = |at: usize| match poll.verdict(at) {
             Verdict::Shared(head @ Head { subject: Subject::Value, .. }) => {
@@ -81,68 +97,75 @@ impl Cluster {
     }
 
     /// Shows readers all of the values at once, once every copy is held.
-    pub fn publish(&self, staged: Vec<Staged>) -> Result<usize> {
+    pub fn publish(&self, mut staged: Vec<Staged>) -> Result<usize> {
         let is_named = |one: &Staged| {
             !one.name().starts_with(COMPUTED_PREFIX) && !matches!(one.mode(), Mode::Promote { .. })
         };
-        if !staged.iter().all(is_named) {
+        if !staged.iter().any(is_named) {
             return self.publish_computed(staged);
         }
+        let (count, level) = (staged.len(), staged[0].level());
+        let is_put = |one: &Staged| matches!(one.mode(), Mode::New { .. }) && one.level() == level;
+        if count > 1 && !staged.iter().all(is_put) {
+            return Err(Error::invalid(
+                "a daemon with peers takes a batch only of puts at one level",
+            ));
+        }
+        // The last value of a name is the one that counts.
+        let mut seen = HashSet::new();
+        staged.reverse();
+        staged.retain(|one| seen.insert(one.name().to_owned()));
+        staged.reverse();
         let owned: Vec<_> = staged.iter().map(|one| one.name().to_owned()).collect();
         let names: Vec<_> = owned.iter().map(String::as_str).collect();
-        if staged.iter().any(|one| one.level().replication() > 1) {
-            return self.replicate(&names, staged);
+        match staged[0].mode() {
+            Mode::Move { version } if level.replication() > 1 => {
+                self.move_to_copies(names[0], version, staged).map(usize::from)
+            }
+            _ if level.replication() > 1 => self.replicate(&names, staged).map(|()| count),
+            _ => self.replace_shared(&names, || self.store.publish(staged)),
         }
-        self.replace_shared(&names, || self.store.publish(staged))
     }
 
-    fn replicate(&self, names: &[&str], staged: Vec<Staged>) -> Result<usize> {
+    fn replicate(&self, names: &[&str], staged: Vec<Staged>) -> Result<()> {
         let poll = self.poll_to_write(names);
         self.check_writable(&poll, names)?;
-        let mut heads = Vec::new();
-        for (at, one) in staged.iter().enumerate() {
-            let mut head = self.store.head_of_staged(one);
-            if let Mode::Move { version } = one.mode() {
-                let (Verdict::Shared(old) | Verdict::Private(_, old)) = poll.verdict(at) else {
-                    return Ok(0);
-                };
-                if old.meta.version != version || old.subject != Subject::Value {
-                    return Ok(0);
-                }
-                let meta = Meta { level: one.level(), ..old.meta };
-                head = Head {
-                    meta,
-                    moves: old.moves.map(|moves| moves.saturating_add(1)),
-                    ..old.clone()
-                };
-            }
-            heads.push((names[at].to_owned(), head));
-        }
-        // One put has one level.
-        let (level, copies) = (staged[0].level(), Vec::from_iter(staged.iter().map(Staged::copy)));
-        let wanted = usize::from(level.replication()) - 1;
-        let (calls, refusal) = self.stage(&poll, &heads, &copies, wanted);
-        if calls.len() < wanted {
-            let what = format!("cannot store {:?} at {level}", names[0]);
-            return Err(match refusal {
-                Some(cause) if cause.kind() == ErrorKind::StoreFull => cause,
-                Some(cause) => Error::new(ErrorKind::NotEnoughReplicas, format!("{what}: {cause}")),
-                None => poll.refusal(ErrorKind::NotEnoughReplicas, what),
-            });
-        }
+        let head = |one: &Staged| (one.name().to_owned(), self.store.head_of_staged(one));
+        let mut heads: Vec<_> = staged.iter().map(head).collect();
+        let calls = self.stage_every_copy(&poll, &heads, &staged)?;
         let stamp = self.next_stamp();
-        for (_, head) in heads.iter_mut().filter(|(_, head)| head.moves.is_none()) {
+        for (_, head) in &mut heads {
             (head.meta.version, head.moves) = (stamp.version, Some(stamp.moves));
         }
-        let count = heads.len();
-        self.install(&poll, heads, calls, Some(staged)).map(|()| count)
+        self.install(&poll, heads, calls, Some(staged))
+    }
+
+    /// Sends the values to as many peers as their level takes, or fails.
+    pub(super) fn stage_every_copy(
+        &self,
+        poll: &Poll,
+        heads: &[(String, Head)],
+        staged: &[Staged],
+    ) -> Result<Vec<Call<'_>>> {
+        let (level, copies) = (staged[0].level(), Vec::from_iter(staged.iter().map(Staged::copy)));
+        let wanted = usize::from(level.replication()) - 1;
+        let (calls, refusal) = self.stage(poll, heads, &copies, wanted);
+        if calls.len() == wanted {
+            return Ok(calls);
+        }
+        let what = format!("cannot store {:?} at {level}", heads[0].0);
+        Err(match refusal {
+            Some(cause) if cause.kind() == ErrorKind::StoreFull => cause,
+            Some(cause) => Error::new(ErrorKind::NotEnoughReplicas, format!("{what}: {cause}")),
+            None => poll.refusal(ErrorKind::NotEnoughReplicas, what),
+        })
     }
 
     /// Sends the copies to `wanted` peers. Returns those that took them, and why the last other
     /// refused.
     ///
     /// Each gets all of them, since it will install all of their heads at once.
-    fn stage(
+    pub(super) fn stage(
         &self,
         poll: &Poll,
         heads: &[(String, Head)],
@@ -173,7 +196,7 @@ impl Cluster {
 
     /// Installs heads on the peers that have staged bytes, then here unless there is no `staged`,
     /// and then on the other members.
-    fn install(
+    pub(super) fn install(
         &self,
         poll: &Poll,
         heads: Vec<(String, Head)>,
@@ -205,10 +228,24 @@ impl Cluster {
                 installed => installed?,
             };
         }
+        // The owner of a value with one copy asks nobody before it answers with that.
+        let is_owner = |member| {
+            let is_its = |(other, head): (usize, &Head)| other == member && head.moves.is_none();
+            (0..poll.ballots[0].1.heads.len()).any(|at| poll.heads(at).any(is_its))
+        };
         let mut missed = None;
-        for answer in self.ask_all(&poll.view, &others, &ask) {
-            taken += usize::from(answer.is_ok());
-            missed = answer.err().or(missed);
+        for (&member, answer) in others.iter().zip(self.ask_all(&poll.view, &others, &ask)) {
+            match answer {
+                Ok(_) => taken += 1,
+                Err(cause) if is_owner(member) => failure = Some(cause),
+                Err(cause) => missed = Some(cause),
+            }
+        }
+        // One that is back since the poll may have caught up too soon to find this.
+        for member in active(&poll.view).into_iter().filter(|&m| poll.voters().all(|v| v != m)) {
+            if self.links[member].outage().is_none() {
+                self.links[member].reconnect();
+            }
         }
         let changed = || Error::new(ErrorKind::Unavailable, "the members have just changed");
         let lacks_quorum = missed.filter(|_| taken < write_quorum(poll.members()));
@@ -216,177 +253,57 @@ impl Cluster {
             .map_or(Ok(()), |cause| Err(unsure(cause)))
     }
 
-    /// Stores a partition here, and then on as many peers as will take it.
-    fn publish_computed(&self, staged: Vec<Staged>) -> Result<usize> {
-        let is_replicated = |one: &&Staged| {
-            matches!(one.mode(), Mode::Computed(_) | Mode::Move { .. })
-                && one.level().replication() > 1
-                && BlockId::parse(one.name()).is_some()
-        };
-        let copies: Vec<_> = staged
-            .iter()
-            .filter(is_replicated)
-            .map(|one| (one.name().to_owned(), one.copy()))
-            .collect();
-        let count = self.store.publish(staged)?;
-        for (name, copy) in copies.into_iter().filter(|_| count > 0) {
-            let poll = self.poll(&[&name]);
-            let Some(head) = poll.own(0) else { continue };
-            let wanted = usize::from(head.meta.level.replication()).min(poll.ballots.len()) - 1;
-            let heads = vec![(name, head.clone())];
-            let (calls, _) = self.stage(&poll, &heads, &[copy], wanted);
-            let ask = Ask::Install { heads, is_new: true };
-            for mut call in calls {
-                if call.ask(&poll.view, &ask).is_ok() {
-                    call.finish();
-                }
-            }
-        }
-        Ok(count)
-    }
-
-    /// Makes a change here that gives the names values with one copy, and deletes what the
-    /// cluster shared under them.
-    fn replace_shared<T>(&self, names: &[&str], change: impl FnOnce() -> Result<T>) -> Result<T> {
-        let sharing = self.store.sharing(names.iter().copied());
-        let shared = names.iter().zip(sharing).filter(|(_, sharing)| *sharing == Some(true));
-        let shared: Vec<_> = shared.map(|(&name, _)| name).collect();
-        if shared.is_empty() {
-            return change();
-        }
-        let poll = self.poll_to_write(&shared);
-        self.check_writable(&poll, &shared)?;
-        let mut heads = self.deletes(&poll, &shared);
-        let outcome = change()?;
-        // A change of level is ignored if its version has been replaced, and else keeps its date.
-        let (own, _) = self.store.heads(&shared, &self.origin);
-        let mut own = own.into_iter().map(|own| own.filter(|own| own.moves.is_none()));
-        heads.retain_mut(|(_, head)| {
-            own.next().flatten().map(|own| head.created_ms = own.created_ms).is_some()
-        });
-        self.install(&poll, heads, Vec::new(), None).map(|()| outcome)
-    }
-
-    fn deletes(&self, poll: &Poll, names: &[&str]) -> Vec<(String, Head)> {
-        let Stamp { version, moves } = self.next_stamp();
-        let kept = if poll.absent.is_empty() { DELETE_KEPT } else { MISSED_DELETE_KEPT };
-        let head = Head {
-            meta: Meta {
-                version,
-                level: Level::NONE,
-                kind: Kind::Bytes,
-                size: 0,
-                rows: 0,
-                author: None,
-            },
-            moves: Some(moves),
-            created_ms: millis(now()),
-            expires_ms: Some(millis(now() + kept)),
-            has_copy: false,
-            subject: Subject::Deleted,
-        };
-        names.iter().map(|&name| (name.to_owned(), head.clone())).collect()
-    }
-
     /// Deletes the names from every member. Returns how many existed.
     pub fn delete(&self, names: &[&str]) -> Result<usize> {
-        let mut names = names.to_vec();
+        let (computed, mut names): (Vec<_>, Vec<_>) =
+            names.iter().partition(|name| name.starts_with(COMPUTED_PREFIX));
+        names.retain(|name: &&str| check_name(name).is_ok());
         names.sort_unstable();
         names.dedup();
-        if names.iter().all(|name| name.starts_with(COMPUTED_PREFIX)) {
-            return self.store.delete(&names);
-        }
-        names.retain(|name| crate::protocol::check_user_name(name).is_ok());
-        let poll = self.poll(&names);
+        let named = if names.is_empty() { 0 } else { self.delete_named(&names)? };
+        Ok(named + if computed.is_empty() { 0 } else { self.store.delete(&computed)? })
+    }
+
+    fn delete_named(&self, names: &[&str]) -> Result<usize> {
+        let poll = self.poll(names);
         let is_only_here = |at: usize| {
             let is_own = |(member, head): (usize, &Head)| member == self.me && head.moves.is_none();
             poll.heads(at).all(is_own) && (poll.absent.is_empty() || poll.own(at).is_some())
         };
-        if (0..names.len()).all(is_only_here) {
-            return self.store.delete(&names);
+        if (0..names.len()).all(is_only_here)
+            && let Some(count) = self.store.delete_unshared(names)?
+        {
+            return Ok(count);
         }
-        self.check_writable(&poll, &names)?;
+        self.check_writable(&poll, names)?;
         let exists = |&at: &usize| match poll.verdict(at) {
             Verdict::Nothing => false,
             Verdict::Shared(head) => head.subject != Subject::Deleted,
             Verdict::Private(..) | Verdict::Doubtful => true,
         };
         let count = (0..names.len()).filter(exists).count();
-        self.install(&poll, self.deletes(&poll, &names), Vec::new(), Some(Vec::new()))?;
-        Ok(count)
+        let head = deletion(&poll, self.next_stamp(), millis(now()));
+        let heads = names.iter().map(|&name| (name.to_owned(), head.clone())).collect();
+        self.install(&poll, heads, Vec::new(), Some(Vec::new())).map(|()| count)
     }
+}
 
-    /// Whether a change of level can be made with this daemon's copies alone.
-    pub fn is_local_change(&self, name: &str, level: Level) -> Result<bool> {
-        match self.store.sharing([name])[0] {
-            _ if name.starts_with(COMPUTED_PREFIX) => Ok(true),
-            Some(is_shared) => Ok(!is_shared && level.replication() == 1),
-            None if level.replication() > 1 => Ok(false),
-            None => Err(Error::invalid(format!(
-                "{name:?} belongs to the daemon at {}. Change its level there.",
-                self.info(name)?.copies.join(", ")
-            ))),
-        }
-    }
-
-    /// Passes a request to the store, and shares the name of a replicated dataset.
-    pub fn change_datasets(
-        &self,
-        request: DatasetRequest,
-    ) -> Result<(Vec<DatasetInfo>, Option<String>)> {
-        let describe = |id| {
-            Ok::<_, Error>(
-                self.store
-                    .change_datasets(DatasetRequest::Report { id, compute_ns: Vec::new() })?
-                    .0,
-            )
-        };
-        match &request {
-            DatasetRequest::Describe(_) => {
-                let (mut infos, meta) = self.store.change_datasets(request)?;
-                self.count_copies(&mut infos);
-                Ok((infos, meta))
-            }
-            &DatasetRequest::Open { id, .. } => {
-                if self.store.spread(id).is_err() {
-                    self.admit_from_origin(id)?;
-                }
-                self.store.change_datasets(request)
-            }
-            &DatasetRequest::Unpersist { id, .. } => {
-                let infos = describe(id)?;
-                let names = infos
-                    .iter()
-                    .filter(|info| info.checkpoint.is_none())
-                    .flat_map(|info| &info.names);
-                let is_shared = |name: &&str| self.store.sharing([*name]) == [Some(true)];
-                self.delete(&names.map(String::as_str).filter(is_shared).collect::<Vec<_>>())?;
-                self.store.change_datasets(request)
-            }
-            DatasetRequest::Commit { id, name: Some(naming), .. } => {
-                let (name, infos) = (naming.name.clone(), describe(*id)?);
-                if !self.store.spread(*id)?.1
-                    && infos.iter().all(|info| info.level.replication() == 1)
-                {
-                    return self.replace_shared(&[&name], || self.store.change_datasets(request));
-                }
-                let poll = self.poll_to_write(&[&name]);
-                self.check_writable(&poll, &[&name])?;
-                let outcome = self.store.change_datasets(request)?;
-                let Stamp { version, moves } = self.next_stamp();
-                let own = self.store.heads(&[&name], &self.origin).0.swap_remove(0);
-                let shared =
-                    own.filter(|own| own.moves.is_none() && own.lent().is_some()).map(|own| {
-                        (
-                            name,
-                            Head { meta: Meta { version, ..own.meta }, moves: Some(moves), ..own },
-                        )
-                    });
-                self.install(&poll, shared.into_iter().collect(), Vec::new(), Some(Vec::new()))?;
-                Ok(outcome)
-            }
-            _ => self.store.change_datasets(request),
-        }
+pub fn deletion(poll: &Poll, Stamp { version, moves }: Stamp, created_ms: u64) -> Head {
+    let kept = if poll.absent.is_empty() { DELETE_KEPT } else { MISSED_DELETE_KEPT };
+    Head {
+        meta: Meta {
+            version,
+            level: Level::NONE,
+            kind: Kind::Bytes,
+            size: 0,
+            rows: 0,
+            author: None,
+        },
+        moves: Some(moves),
+        created_ms,
+        expires_ms: Some(millis(now() + kept)),
+        has_copy: false,
+        subject: Subject::Deleted,
     }
 }
 
