@@ -45,4 +45,5 @@ fn every_target_accepts_its_seeds_and_survives_their_mutations() {
     try_out("config", config::seeds(), config::run, 5000);
     try_out("store", store::seeds(), store::run, 20);
     try_out("protocol", protocol::seeds(), protocol::run, 300);
+    try_out("peers", peers::seeds(), peers::run, 500);
 }

@@ -22,6 +22,8 @@ pub mod manifest;
 mod memory;
 pub mod part;
 #[cfg(feature = "daemon")]
+pub mod peers;
+#[cfg(feature = "daemon")]
 pub mod protocol;
 #[cfg(feature = "daemon")]
 pub mod store;

@@ -1,0 +1,3 @@
+#![no_main]
+
+blockd_fuzz::target!(peers);
