@@ -101,7 +101,8 @@ impl Server {
         let here = |number| {
             let info =
                 self.store.info(&BlockId { dataset: id, part: Part::Partition, number }.name());
-            info.ok().map(|info| Location { daemons: Vec::new(), size: info.size })
+            let info = info.ok().filter(|info| !info.lost);
+            info.map(|info| Location { daemons: Vec::new(), size: info.size })
         };
         let anywhere =
             self.cluster.as_ref().and_then(|cluster| cluster.locate(id, numbers.clone()));

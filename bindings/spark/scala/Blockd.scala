@@ -1,15 +1,15 @@
 package org.apache.spark.sql.blockd
 
-import org.apache.spark.sql.{DataFrame, SaveMode}
+import org.apache.spark.sql.{classic, DataFrame, Dataset, SaveMode}
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
-import org.apache.spark.sql.classic.{Dataset, SparkSession}
+import org.apache.spark.sql.classic.SparkSession
 import org.apache.spark.sql.types.DataType
 
 /** Keeps DataFrames in blockd. `docs/spark.md` describes each call. */
 object Blockd {
 
   /** The same rows, stored as they are first computed. A `name` may be null. */
-  def persist(df: DataFrame, level: String = "MEMORY_AND_DISK", name: String = null): DataFrame = {
+  def persist[T](df: Dataset[T], level: String = "MEMORY_AND_DISK", name: String = null): Dataset[T] = {
     val (spark, plan) = unpack(df)
     probe(level)
     val isTaken = Option(name).flatMap(Names.find).nonEmpty
@@ -17,11 +17,11 @@ object Blockd {
     // Until it is filled, its name would give the rows of some earlier query.
     if (isTaken) persisted.prepare()
     PersistedStrategy.install(spark)
-    Dataset.ofRows(spark, PersistedRelation(plan.output, persisted))
+    classic.Dataset(spark, PersistedRelation(plan.output, persisted))(df.encoder)
   }
 
   /** Frees what `persist` stored, its name included. The DataFrame goes on working. */
-  def unpersist(df: DataFrame): DataFrame = df.queryExecution.analyzed match {
+  def unpersist[T](df: Dataset[T]): Dataset[T] = df.queryExecution.analyzed match {
     case PersistedRelation(_, persisted) =>
       persisted.unpersist()
       df
@@ -29,7 +29,7 @@ object Blockd {
   }
 
   /** Writes it to a new path that every executor shares, and returns a DataFrame that reads that. */
-  def checkpoint(df: DataFrame, path: String): DataFrame = {
+  def checkpoint[T](df: Dataset[T], path: String): Dataset[T] = {
     val (spark, plan) = unpack(df)
     Schemas.checkNames(df.schema)
     val source = Feed.in(spark)(Feed.source(spark, plan))
@@ -40,7 +40,7 @@ object Blockd {
         Native.json(Map("kind" -> "checkpoint", "path" -> absolute, "id" -> id, "number" -> number))))
       Native.ask("commit_checkpoint", "handle" -> handle)
     } finally Native.close(handle)
-    spark.read.format("blockd").option("checkpoint", absolute).load()
+    spark.read.format("blockd").option("checkpoint", absolute).load().as(df.encoder)
   }
 
   private[blockd] def save(df: DataFrame, name: String, chosenLevel: Option[String], mode: SaveMode): Unit = {
@@ -81,7 +81,7 @@ object Blockd {
 
   private def probe(level: String): Unit = Native.ask("probe", "daemon" -> Native.daemon, "level" -> level)
 
-  private def unpack(df: DataFrame): (SparkSession, LogicalPlan) = {
+  private def unpack(df: Dataset[_]): (SparkSession, LogicalPlan) = {
     if (df.isStreaming) throw new BlockdException("Invalid", "a stream cannot be stored. Use foreachBatch.")
     df.schema.foreach(Schemas.toArrow)
     (df.queryExecution.sparkSession, df.queryExecution.commandExecuted)

@@ -59,8 +59,8 @@ private[blockd] final class Version(
 
   def publish(name: String): Unit = {
     Native.ask("publish", "handle" -> handle, "name" -> name)
-    // The name keeps them from here on.
-    Handles.close(keeper)
+    // They go when the name is given to something else, which suits only those that can be made again.
+    if (isRepeatable) Handles.close(keeper)
   }
 
   def unpersist(): Unit = {

@@ -123,7 +123,9 @@ impl Call {
     pub fn make(self) -> Result<Value> {
         Ok(match self {
             Self::Probe { daemon, level } => {
-                level.parse::<blockd::Level>()?;
+                if level.parse::<blockd::Level>()? == blockd::Level::NONE {
+                    return Err(Error::invalid("NONE stores nothing. Choose another level."));
+                }
                 json!(daemon.client().map(drop)?)
             }
             Self::Find { daemon, name } => match daemon.client()?.info(&name) {

@@ -109,3 +109,17 @@ sys.stdin.read()
     eventually(lambda: blocks(*daemons.stores) == 8)
     assert daemons.stores[1].delete("numbers") == 1
     eventually(lambda: blocks(*daemons.stores) == 0)
+
+
+def test_child_recovers_when_its_parent_loses_blocks_and_their_shuffle(
+    application, daemons, tmp_path
+):
+    with application(daemons.sockets, MASTER) as spark:
+        eventually(lambda: len(executors(spark)) == 2)
+        parent = persist(counted(spark, tmp_path / "runs", 8).repartition(4, "n"))
+        child = persist(parent.filter("n < 10"))
+        assert (parent.count(), total(child)) == (800, 45)
+        kill_an_executor(spark)
+        for node in range(2):
+            daemons.wipe(node)
+        assert total(child) == 45

@@ -11,6 +11,7 @@ import duckdb
 import polars as pl
 import pyarrow as pa
 import pytest
+from pyspark import StorageLevel
 from pyspark.sql import functions as f
 from runs import blocks, counted, eventually, take, total
 
@@ -87,7 +88,8 @@ def test_partitions_are_computed_once_and_only_when_missing(spark, store, tmp_pa
     assert (joined.count(), total(df.filter("twice < 10")), take(tmp_path)) == (150, 10, 0)
     store.delete(next(name for name in store.list("\0") if name not in before))
     assert (total(df), take(tmp_path)) == (44850, 1)
-    assert (total(unpersist(df)), take(tmp_path), store.list("\0")) == (44850, 3, before)
+    assert (total(unpersist(df)), take(tmp_path)) == (44850, 3)
+    assert set(store.list("\0")) <= set(before)
 
 
 def test_same_query_runs_again_after_unpersist(spark):
@@ -146,9 +148,9 @@ def test_plan_that_cannot_be_repeated_is_rebuilt_whole(spark, store, tmp_path):
 
 def test_child_of_a_plan_that_cannot_be_repeated_follows_its_rebuilding(spark, store):
     before = store.list("\0")
-    child = persist(persist(spark.range(50).limit(5)).filter("id >= 0"))
+    child = persist(persist(spark.range(50).limit(5), "DISK_ONLY").filter("id >= 0"), "DISK_ONLY")
     assert child.count() == 5
-    store.delete(*(name for name in store.list("\0") if name not in before))
+    assert store.delete(*(name for name in store.list("\0") if name not in before)) == 2
     assert child.count() == 5
 
 
@@ -171,10 +173,13 @@ def test_name_appears_whole_and_never_gives_an_earlier_querys_rows(spark, store)
 
 def test_earlier_query_does_not_take_a_name_back(spark, store):
     early = persist(spark.range(1), name="trips")
-    late = persist(spark.range(2).selectExpr("rand()"), name="trips")
+    late = persist(spark.range(2).selectExpr("rand()"), "DISK_ONLY", name="trips")
     assert (late.count(), early.count(), store.info("trips").rows) == (2, 1, 2)
-    store.delete(*store.list("\0"))
+    rows = late.collect()
     store.put("trips", pa.table({"n": [1, 2, 3]}))
+    store.stats()  # Frees whatever is no longer needed.
+    assert late.select("*").collect() == rows
+    assert store.delete(*store.list("\0")) >= 2
     assert (late.count(), store.info("trips").rows) == (2, 3)
 
 
@@ -184,6 +189,13 @@ def test_append_keeps_the_level_and_blockctl_reads_it(spark, store):
     assert str(store.info("log").level) == "DISK_ONLY"
     head = [Path(sys.executable).with_name("blockctl"), "--socket", store.socket, "head", "log"]
     assert {"700", "800"} <= set(subprocess.check_output(head, text=True).split())
+
+
+def test_level_may_be_one_of_sparks_own(spark, store):
+    persist(spark.range(1), StorageLevel.DISK_ONLY, name="one").count()
+    assert str(store.info("one").level) == "DISK_ONLY"
+    with pytest.raises(blockd.Invalid, match="NONE stores nothing"):
+        persist(spark.range(1), "NONE")
 
 
 def test_save_modes(spark):

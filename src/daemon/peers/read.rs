@@ -223,6 +223,7 @@ impl Cluster {
         let mut places = Vec::new();
         self.for_each_partition(id, numbers, self.store.abroad(id)?, |head, holders| {
             let daemons = self.addresses(holders.iter().copied());
+            let head = head.filter(|_| !holders.is_empty());
             places.push(head.map(|head| Location { daemons, size: head.meta.size }));
         });
         Some(places)

@@ -10,11 +10,12 @@ import os
 from typing import TYPE_CHECKING, Any
 
 from .. import _errors, _programs
+from .._native import Level
 
 if TYPE_CHECKING:
+    from pyspark import StorageLevel
     from pyspark.sql import DataFrame, SparkSession
 
-    from .._native import Level
     from .._store import Path
 
 __all__ = ["checkpoint", "configure", "jar", "persist", "unpersist"]
@@ -55,12 +56,17 @@ def _submitted() -> dict[str, Any]:
 
 
 def persist(
-    df: DataFrame, level: str | Level = "MEMORY_AND_DISK", name: str | None = None
+    df: DataFrame, level: str | Level | StorageLevel = "MEMORY_AND_DISK", name: str | None = None
 ) -> DataFrame:
     """The same rows, stored as they are first computed. Use the DataFrame that it returns.
 
     With a `name` they outlive the application, and any process can read them.
     """
+    from pyspark import StorageLevel
+
+    if isinstance(level, StorageLevel):
+        flags = (level.useDisk, level.useMemory, level.useOffHeap, level.deserialized)
+        level = Level(*flags, level.replication)
     return _call("persist", df, str(level), name)
 
 
