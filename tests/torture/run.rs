@@ -216,7 +216,16 @@ impl<'a, S: Site> Run<'a, S> {
         for socket in self.site.sockets() {
             delete_all(&Client::connect_to(socket).unwrap());
         }
+        // A daemon may still be at the put of a dead client, if a peer has stalled its transfer.
+        let calls = self.recorder.read().calls;
+        let unfinished = calls
+            .iter()
+            .filter(|call| call.outcomes.is_empty() && matches!(call.op, Op::Put { .. }));
+        let late: Vec<_> = unfinished.flat_map(|call| call.op.names()).collect();
         self.wait(|run| {
+            if let [socket, _, ..] = &run.site.sockets()[..] {
+                Client::connect_to(socket).unwrap().delete_many(&late).unwrap();
+            }
             thread::sleep(10 * STEP);
             run.site.leak().map(|leak| format!("leak: {leak}"))
         });
