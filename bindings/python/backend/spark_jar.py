@@ -51,5 +51,6 @@ def build(library: Path) -> None:
     with zipfile.ZipFile(JAR, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as jar:
         for path in sorted(classes.rglob("*.class")):
             jar.write(path, path.relative_to(classes))
-        jar.write(library, library.name)
+        # Every JVM copies it out as it starts, and inflating it would take ten times as long.
+        jar.write(library, library.name, zipfile.ZIP_STORED)
         jar.writestr(_SERVICE, "org.apache.spark.sql.blockd.Source\n")
