@@ -31,5 +31,5 @@ def versus(work: str, ours: float, peer: str, theirs: float, target: float | Non
     speed, beside = theirs / ours, f"{peer} {show_seconds(theirs)}"
     verdict = "" if target is None else f"{target}x {'met' if speed >= target else 'MISSED'}"
     print(
-        f"{work:<46} {show_seconds(ours):>10}  {beside:<36} {speed:>6.2f}x  {verdict}", flush=True
+        f"{work:<52} {show_seconds(ours):>10}  {beside:<36} {speed:>6.2f}x  {verdict}", flush=True
     )

@@ -20,6 +20,12 @@ import blockd.spark
 
 ARROW_SERIALIZER = "org.apache.spark.sql.execution.columnar.ArrowCachedBatchSerializer"
 ROUNDS = 3
+SETTINGS = {
+    "spark.driver.memory": "6g",
+    "spark.driver.host": "127.0.0.1",
+    "spark.ui.enabled": "false",
+    "spark.ui.showConsoleProgress": "false",
+}
 
 
 def read_all(df: DataFrame) -> None:
@@ -31,12 +37,7 @@ def size_of(directory: Path) -> int:
 
 
 def contend(who: str, socket: str, data: str, scratch: Path) -> dict[str, float]:
-    settings = {
-        "spark.driver.memory": "6g",
-        "spark.driver.host": "127.0.0.1",
-        "spark.ui.enabled": "false",
-        "spark.ui.showConsoleProgress": "false",
-    }
+    settings = dict(SETTINGS)
     if who == "arrow":
         settings["spark.sql.cache.serializer"] = ARROW_SERIALIZER
     builder = SparkSession.builder.master("local[2]").config(map=dict(settings))

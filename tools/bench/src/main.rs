@@ -7,6 +7,7 @@ mod peers;
 mod recovery;
 mod report;
 mod soak;
+mod sweep;
 mod tables;
 
 use std::{path::PathBuf, process::ExitCode};
@@ -35,6 +36,9 @@ enum Command {
     /// The benchmark's second process
     #[command(hide = true)]
     Sum { socket: PathBuf, name: String },
+    /// The sweep's rows for Rust
+    #[command(hide = true)]
+    Calls { socket: PathBuf, level: blockd::Level, size: usize, count: usize },
 }
 
 fn main() -> ExitCode {
@@ -43,6 +47,7 @@ fn main() -> ExitCode {
         Command::Bench { suites } => blocks::run(&suites),
         Command::Soak { seconds } => soak::run(seconds),
         Command::Check { socket, file } => demo::check(&socket, file.as_deref()),
+        Command::Calls { socket, level, size, count } => sweep::calls(&socket, level, size, count),
         Command::Sum { socket, name } => blocks::sum_in_this_process(&socket, &name),
     };
     outcome.map_or_else(

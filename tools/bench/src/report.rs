@@ -12,7 +12,7 @@ pub fn show_seconds(seconds: f64) -> String {
 }
 
 fn line(work: &str, ours: &str, beside: &str, ratio: &str, target: &str) {
-    println!("{work:<46} {ours:>10}  {beside:<36} {ratio:>7}  {target}");
+    println!("{work:<52} {ours:>10}  {beside:<36} {ratio:>7}  {target}");
 }
 
 fn verdict(target: String, met: bool) -> String {

@@ -1,0 +1,39 @@
+"""Each module has a `run` that prints its rows, and may fill the working directory."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+
+from measure import medians, seconds, versus
+
+Work = Callable[[], object]
+
+SIZES = {"100 B": 100, "10 KiB": 10 << 10, "1 MiB": 1 << 20, "100 MiB": 100 << 20, "4 GiB": 4 << 30}
+
+# More rounds than this would take minutes on the slow rows.
+_SECONDS_FOR_A_ROW = 1.0
+_MAX_ROUNDS = 7
+
+
+def typical(*steps: Work) -> list[float]:
+    """The median time of each step. A first round that is quick only warms up."""
+    started = time.perf_counter()
+    first = [seconds(step) for step in steps]
+    rounds = min(_MAX_ROUNDS, int(_SECONDS_FOR_A_ROW / (time.perf_counter() - started)))
+    return medians(rounds, lambda: map(seconds, steps)) if rounds else first
+
+
+def beside_best(
+    subject: str, works: Sequence[str], ours: Sequence[float], peers: Mapping[str, Sequence[float]]
+) -> None:
+    """A row for each work, beside whichever peer is quickest at it."""
+    for at, work in enumerate(works):
+        best = min(peers, key=lambda peer: peers[peer][at])
+        versus(f"{work} {subject}", ours[at], best, peers[best][at])
+
+
+def growth(
+    subject: str, works: Sequence[str], small: Sequence[float], large: Sequence[float]
+) -> None:
+    """A speed of 1x means that ten times the input takes ten times as long."""
+    for work, tenth, whole in zip(works, small, large, strict=True):
+        versus(f"{work} {subject}", whole, "ten times a tenth", 10 * tenth)

@@ -1,0 +1,31 @@
+//! The calls that `python/sweeps/values.py` times, made from Rust.
+
+use std::{hint::black_box, path::Path};
+
+use blockd::{Client, Level};
+
+use crate::{
+    Result,
+    harness::{MIB, medians, names, noise, seconds, seconds_each},
+};
+
+const PAGE_BYTES: usize = 4096;
+
+/// Prints the seconds of a put, a get and a delete, as JSON.
+pub fn calls(socket: &Path, level: Level, size: usize, count: usize) -> Result<()> {
+    let (store, names, mut value) = (Client::connect_to(socket)?, names(count), noise(size)?);
+    value.as_chunks_mut::<8>().0.iter_mut().for_each(|word| word[2..].fill(0));
+    let touch = |bytes: &[u8]| bytes.iter().step_by(PAGE_BYTES).fold(0, |all, byte| all ^ byte);
+    let times = medians(if size > 512 * MIB { 1 } else { 3 }, || {
+        Ok([
+            seconds_each(&names, |name| Ok(store.put(name, &*value, level)?))?,
+            seconds_each(&names, |name| {
+                black_box(touch(&store.get(name)?));
+                Ok(())
+            })?,
+            seconds(|| Ok(store.delete_many(&names)?))? / count as f64,
+        ])
+    })?;
+    println!("{times:?}");
+    Ok(())
+}
