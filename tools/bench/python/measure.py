@@ -16,7 +16,7 @@ def seconds(work: Callable[[], object]) -> float:
 
 def medians(rounds: int, measure: Callable[[], Iterable[float]]) -> list[float]:
     """The median of each figure over the rounds."""
-    figures = zip(*(measure() for _ in range(rounds)), strict=True)
+    figures = zip(*(list(measure()) for _ in range(rounds)), strict=True)
     return [statistics.median(figure) for figure in figures]
 
 
