@@ -11,7 +11,7 @@ use arrow_array::RecordBatchReader;
 use arrow_buffer::Buffer;
 
 use crate::{
-    codec::{ReadAt, flat},
+    codec::{ReadAt, flat, join_tiny, schema},
     types::{Result, check_interrupt},
 };
 
@@ -51,8 +51,11 @@ pub fn of_reader<'a>(mut reader: impl Read + 'a) -> Waves<'a> {
 }
 
 /// The flat form of a table.
-pub fn of_batches<'a>(mut batches: impl RecordBatchReader + 'a) -> Result<Waves<'a>> {
-    let mut encoder = Some(flat::Encoder::new(&batches.schema())?);
+pub fn of_batches<'a>(batches: impl RecordBatchReader + 'a) -> Result<Waves<'a>> {
+    let schema = batches.schema();
+    let (mut encoder, expected) = (Some(flat::Encoder::new(&schema)?), schema.clone());
+    let check = move |batch| schema::check_batch(&expected, &batch).map(|()| batch);
+    let mut batches = join_tiny(schema, batches.map(move |batch| check(batch?)));
     Ok(from_fn(move || {
         let (mut wave, mut bytes) = (Vec::new(), 0);
         while bytes < WAVE_BYTES

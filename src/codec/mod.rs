@@ -31,6 +31,7 @@ mod encodings;
 pub mod flat;
 #[doc(hidden)]
 pub mod fuzz;
+mod join;
 mod memory;
 pub mod note;
 mod packer;
@@ -44,6 +45,7 @@ mod validate;
 mod work;
 
 pub use bytes::{BytesDecoder, BytesEncoder, compresses};
+pub(crate) use join::join_tiny;
 pub use packer::Packer;
 pub use read_at::ReadAt;
 pub use schema::{MAX_SCHEMA_DEPTH, MAX_SCHEMA_FIELDS, project};

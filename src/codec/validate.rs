@@ -12,7 +12,13 @@ use crate::types::{Context, Result};
 pub fn validate(batches: &[RecordBatch]) -> Result<()> {
     let columns =
         batches.iter().flat_map(|batch| batch.schema_ref().fields().iter().zip(batch.columns()));
-    let bytes = batches.iter().map(|batch| batch.get_array_memory_size() as u64).sum();
+    // A slice reports the size of its parent.
+    let size = |batch: &RecordBatch| {
+        batch
+            .get_array_memory_size()
+            .min(batch.num_rows().saturating_mul(batch.num_columns() << 10))
+    };
+    let bytes = batches.iter().map(|batch| size(batch) as u64).sum();
     work::map(columns.collect(), bytes, |(field, column)| {
         check(&column.to_data()).context(|| format!("column {:?} is not valid Arrow", field.name()))
     })
@@ -59,7 +65,8 @@ fn is_sound_text<O: ArrowNativeType>(data: &ArrayData) -> bool {
     let on_boundaries =
         |text: &str| offsets.iter().all(|at| text.is_char_boundary(at.as_usize() - start));
     data.buffers()[1].get(start..end).is_some_and(|bytes| {
-        is_sorted(offsets) && (bytes.is_ascii() || str::from_utf8(bytes).is_ok_and(on_boundaries))
+        is_sorted(offsets)
+            && (bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok_and(on_boundaries))
     })
 }
 

@@ -4,7 +4,6 @@ use std::hash::Hasher;
 
 use arrow_array::{RecordBatch, UInt32Array, cast::AsArray};
 use arrow_buffer::Buffer;
-use arrow_schema::SchemaRef;
 use arrow_select::dictionary::garbage_collect_any_dictionary;
 use twox_hash::XxHash3_64;
 
@@ -14,9 +13,6 @@ use crate::{
     codec::{self, flat},
     types::{Error, Result},
 };
-
-/// Batches that are shorter than this on average are joined, since each has a cost of its own.
-const MIN_BATCH_ROWS: usize = 4096;
 
 /// Longer batches are cut, which bounds the memory that sorting out one takes.
 const MAX_BATCH_ROWS: usize = 1 << 20;
@@ -63,7 +59,8 @@ impl Shuffle {
         }
         let schema = table.schema();
         let mut buckets = vec![Vec::new(); self.partitions as usize];
-        for batch in join_short(&schema, table.collect()?) {
+        for batch in codec::join_tiny(schema.clone(), table.collect()?.into_iter().map(Ok)) {
+            let batch = batch?;
             for start in (0..batch.num_rows()).step_by(MAX_BATCH_ROWS) {
                 let batch = batch.slice(start, MAX_BATCH_ROWS.min(batch.num_rows() - start));
                 self.deal(&batch, &mut buckets)?;
@@ -126,7 +123,10 @@ impl Shuffle {
         }
         match &self.reduction {
             Some(reduction) if !schema.fields().is_empty() => reduction.merge(&schema, batches),
-            _ => Ok(Table::loaded(schema.clone(), join_short(&schema, batches))),
+            _ => {
+                let joined = codec::join_tiny(schema.clone(), batches.into_iter().map(Ok));
+                Ok(Table::loaded(schema, joined.collect::<Result<_>>()?))
+            }
         }
     }
 }
@@ -161,14 +161,4 @@ fn without_unused_values(batch: RecordBatch) -> Result<RecordBatch> {
         }
     }
     Ok(RecordBatch::try_new(schema, columns)?)
-}
-
-fn join_short(schema: &SchemaRef, batches: Vec<RecordBatch>) -> Vec<RecordBatch> {
-    let rows: usize = batches.iter().map(RecordBatch::num_rows).sum();
-    let is_plain = schema.fields().iter().all(|field| keys::is_plain(field.data_type()));
-    if batches.len() < 2 || rows / batches.len() >= MIN_BATCH_ROWS || !is_plain {
-        return batches;
-    }
-    // It fails only if the strings are too many for one array.
-    arrow_select::concat::concat_batches(schema, &batches).map_or(batches, |joined| vec![joined])
 }

@@ -40,7 +40,8 @@ pub struct TableEncoder<W: Write> {
 impl<W: Write> TableEncoder<W> {
     /// Writes to `out`. A schema beyond the limits is [`Invalid`](crate::ErrorKind::Invalid).
     pub fn new(out: W, schema: SchemaRef) -> Result<Self> {
-        Self::tuned(out, schema, Tuning::BLOCK)
+        let tuning = Tuning::block(schema.fields().len());
+        Self::tuned(out, schema, tuning)
     }
 
     pub(crate) fn tuned(out: W, schema: SchemaRef, tuning: Tuning) -> Result<Self> {

@@ -159,7 +159,7 @@ fn same(a: &ArrayData, b: &ArrayData) -> bool {
 
 /// Whether [`join`] keeps a column of this type exactly. Arrow's `concat` rewrites dictionaries,
 /// can overflow run ends, and copies all the items of a list view for each slice.
-fn joinable(data_type: &DataType) -> bool {
+pub fn joinable(data_type: &DataType) -> bool {
     use DataType::*;
     matches!(data_type, Dictionary(..))
         || !schema::contains(data_type, |nested| match nested {

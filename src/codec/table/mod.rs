@@ -12,6 +12,7 @@ mod scan;
 
 pub use decoder::{ColumnUsage, TableDecoder};
 pub use encoder::TableEncoder;
+pub(super) use groups::joinable;
 
 /// About the most that a row group has of one column, before encoding. A chunk is one thread's
 /// work, so this spreads even a table of one column over several cores.
@@ -33,7 +34,9 @@ pub struct Tuning {
 
 impl Tuning {
     /// For the daemon and its clients, which have little memory to work in.
-    const BLOCK: Self = Self { group_bytes: 8 << 20, compact: false };
+    fn block(columns: usize) -> Self {
+        Self { group_bytes: (columns << 13).clamp(8 << 20, 24 << 20), compact: false }
+    }
 
     /// Larger groups give a wide table enough rows in each chunk.
     pub fn checkpoint(compact: bool) -> Self {

@@ -23,7 +23,7 @@ pub fn calls(socket: &Path, level: Level, size: usize, count: usize) -> Result<(
                 black_box(touch(&store.get(name)?));
                 Ok(())
             })?,
-            seconds(|| Ok(store.delete_many(&names)?))? / count as f64,
+            seconds(|| Ok(store.delete_many(&names).and_then(|_| store.stats())?))? / count as f64,
         ])
     })?;
     println!("{times:?}");

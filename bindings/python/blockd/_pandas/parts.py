@@ -16,6 +16,8 @@ if TYPE_CHECKING:
 # Every reader of the table parses its note. Past this, the whole frame is stored as an object.
 MAX_PICKLE_BYTES = 256 << 20
 
+MIN_CHUNK_ROWS = 1024
+
 
 class Writer:
     def __init__(self) -> None:
@@ -29,7 +31,10 @@ class Writer:
         while name in self._arrays:
             self._repeats[text] = self._repeats.get(text, 0) + 1
             name = f"{text}_{self._repeats[text]}"
-        self._arrays[name] = array
+        # A column's chunks cut every other column too, and pd.concat leaves one for each frame.
+        is_fragmented = len(array) < MIN_CHUNK_ROWS * (getattr(array, "num_chunks", 1) - 1)
+        is_joined = is_fragmented and array.type == pa.large_string()
+        self._arrays[name] = array.combine_chunks() if is_joined else array
         return name
 
     def pickle(self, value: object) -> dict[str, Any]:

@@ -14,10 +14,6 @@ pub use reduction::Reduction;
 
 use crate::{codec::schema, types::Result};
 
-/// Whether Arrow's `concat` can be trusted with a type.
-pub fn is_plain(data_type: &DataType) -> bool {
-    !has_fault(data_type) && !schema::contains(data_type, |t| matches!(t, DataType::Dictionary(..)))
-}
 
 /// Whether Arrow's `take` may get a type wrong.
 fn has_fault(data_type: &DataType) -> bool {

@@ -5,6 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 
 from measure import medians, seconds, versus
 
+import blockd
+
 Work = Callable[[], object]
 
 SIZES = {"100 B": 100, "10 KiB": 10 << 10, "1 MiB": 1 << 20, "100 MiB": 100 << 20, "4 GiB": 4 << 30}
@@ -20,6 +22,12 @@ def typical(*steps: Work) -> list[float]:
     first = [seconds(step) for step in steps]
     rounds = min(_MAX_ROUNDS, int(_SECONDS_FOR_A_ROW / (time.perf_counter() - started)))
     return medians(rounds, lambda: map(seconds, steps)) if rounds else first
+
+
+def free(store: blockd.Store, *names: str) -> None:
+    """Deletes, and waits until the space is free, which the daemon would see to a little later."""
+    store.delete(*names)
+    store.stats()
 
 
 def beside_best(

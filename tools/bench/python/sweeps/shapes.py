@@ -14,7 +14,7 @@ import pyarrow.parquet as pq
 
 import blockd
 
-from . import Work, beside_best, growth, typical
+from . import Work, beside_best, free, growth, typical
 from .awkward import SHAPES
 
 # A write, a read, and whatever makes way for the next write.
@@ -42,7 +42,7 @@ def contests(
         return (
             lambda: store.put("t", value, level),
             lambda: store.get("t"),
-            lambda: store.delete("t"),
+            lambda: free(store, "t"),
         )
 
     def file(path: str, write: Callable[[str], object], read: Callable[[str], object]) -> Steps:
@@ -54,7 +54,7 @@ def contests(
     def read_arrow(path: str) -> pa.Table:
         return pa.ipc.open_file(pa.memory_map(path)).read_all()
 
-    polars, pandas = pl.DataFrame(table), table.to_pandas(types_mapper=nested_as_arrow)
+    polars, pandas = pl.DataFrame(pl.from_arrow(table, rechunk=False)), table.to_pandas(types_mapper=nested_as_arrow)
     parquet = {
         "Parquet, Polars": durable(polars.write_parquet, pl.read_parquet),
         "Parquet, PyArrow": durable(

@@ -17,7 +17,7 @@ from stores import Diskcache, Ray, Redis, Store
 
 import blockd
 
-from . import SIZES, beside_best, typical
+from . import SIZES, beside_best, free, typical
 
 WORKS = ("put", "get", "delete")
 PAGE_BYTES = 4096
@@ -155,7 +155,7 @@ def time_levels(
             def put(name: str, value: Any, level: str = level) -> None:
                 store.put(name, value, level)
 
-            python = time_calls(put, store.get, lambda names: store.delete(*names), value)
+            python = time_calls(put, store.get, lambda names: free(store, *names), value)
             beside_best(f"{label}, {level}, Python", WORKS, python, theirs[compresses])
             rust = time_rust(store, level, size)
             beside_best(f"{label}, {level}, Rust", WORKS, rust, theirs[compresses])
