@@ -180,13 +180,13 @@ impl Connection {
         Ok(this)
     }
 
-    /// Returns whether it went by the mailbox.
-    fn send(&mut self, request: &Request, payload: &[u8]) -> io::Result<bool> {
+    /// Returns where and when the daemon finds it.
+    fn send(&mut self, request: &Request, payload: &[u8]) -> io::Result<Answer> {
         let (socket, frame) = (self.socket.get()?, self.outbox.encode(request, payload)?);
         self.is_mid_call = true;
         let has_reply = !matches!(request, Request::Write);
         let posted = self.mailbox.post_request(has_reply.then_some(frame));
-        if !posted {
+        if posted != Answer::Here {
             Outbox::send(socket, frame, &[])?;
         }
         self.is_mid_call = has_reply;
@@ -252,8 +252,10 @@ impl Lease {
         }
         let may_retry = std::mem::take(&mut self.is_unused);
         let sent = self.send(request, payload);
-        let (was_sent, was_posted) = (sent.is_ok(), matches!(sent, Ok(true)));
-        let Err(fault) = sent.and_then(|posted| self.await_reply(posted)) else { return Ok(()) };
+        let (was_sent, was_posted) = (sent.is_ok(), matches!(sent, Ok(Answer::Here)));
+        let Err(fault) = sent.and_then(|posted| self.await_reply(posted != Answer::Later)) else {
+            return Ok(());
+        };
         let was_seen = was_sent && !(was_posted && self.mailbox.is_request_untaken());
         let error = self.pool.explain(fault);
         if !may_retry

@@ -66,15 +66,19 @@ impl Mailbox {
         Ok(Self(MmapOptions::new().len(2 * HALF_BYTES).map_raw(&file)?))
     }
 
-    /// Client: starts a call. If this returns false, the frame must go by the socket.
-    pub fn post_request(&self, frame: Option<[&[u8]; 2]>) -> bool {
+    /// Client: starts a call. Unless the frame is then here, it must go by the socket.
+    pub fn post_request(&self, frame: Option<[&[u8]; 2]>) -> Answer {
         self.word(REPLY_HALF).store(WAITING, Ordering::Relaxed);
         let door = self.word(REQUEST_HALF);
         if door.load(Ordering::Acquire) != LISTENING {
-            return false;
+            return Answer::Later;
         }
         let fits = frame.is_some_and(|frame| self.write(REQUEST_HALF, frame));
-        change(door, LISTENING, if fits { POSTED } else { CLOSED }) && fits
+        match change(door, LISTENING, if fits { POSTED } else { CLOSED }) {
+            true if fits => Answer::Here,
+            true => Answer::Soon,
+            false => Answer::Later,
+        }
     }
 
     /// Client: whether the daemon has yet to take the posted request.

@@ -225,3 +225,20 @@ fn shuffle_of_four_times_the_budget_keeps_client_and_daemon_within_bounds() {
         assert!(client < 64 + 128 && daemon < 128, "{client} and {daemon} MiB");
     });
 }
+
+#[test]
+fn a_thin_output_is_fetched_once_by_each_thread_and_loses_no_row() {
+    let store = Daemon::start("");
+    store.set_threads(2.try_into().unwrap());
+    let rows = batch([("n", Arc::new(Int64Array::from_iter_values(0..5000)))]);
+    let shuffled = store.from_table(rows, 40).unwrap().shuffle(&["n"], 40).unwrap();
+    for is_cached in [false, true] {
+        let dataset = if is_cached { shuffled.cache().unwrap() } else { shuffled.clone() };
+        let hits = || store.stats().unwrap().hits.memory;
+        let before = hits();
+        let mut found = values(&dataset.collect().unwrap());
+        found.sort_unstable();
+        assert_eq!(found, Vec::from_iter(0..5000));
+        assert!(hits() - before < 40 * 40 / 4);
+    }
+}

@@ -128,7 +128,9 @@ class Store:
         names = _values.name_list(names, "names")
         values = {}
         for name, stored in zip(names, self._client.get_many(names), strict=True):
-            if not isinstance(stored, Exception):
+            if type(stored) is bytes:
+                values[name] = stored
+            elif not isinstance(stored, Exception):
                 values[name] = _values.decode(name, stored, None, allow_pickle)
             elif isinstance(stored, KeyError) and default is not _RAISE:
                 values[name] = default

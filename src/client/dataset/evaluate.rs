@@ -14,6 +14,7 @@ use uuid::Uuid;
 use super::{
     action::Action,
     node::{Node, Operation, Recipe},
+    outputs::ThinOutputs,
     shuffle::{Bucket, Shuffle},
 };
 use crate::{
@@ -71,12 +72,13 @@ struct Frame {
 pub struct Evaluator<'a> {
     action: &'a Action<'a>,
     shared: VecDeque<(u64, u32, Made)>,
+    thin: ThinOutputs,
     pub times: Vec<(Uuid, u64)>,
 }
 
 impl<'a> Evaluator<'a> {
     pub fn new(action: &'a Action<'a>) -> Self {
-        Self { action, shared: VecDeque::new(), times: Vec::new() }
+        Self { action, shared: VecDeque::new(), thin: ThinOutputs::default(), times: Vec::new() }
     }
 
     pub fn partition(&mut self, node: &Arc<Node>, number: u32, want: Want) -> Result<Table> {
@@ -129,8 +131,9 @@ impl<'a> Evaluator<'a> {
     fn look(&mut self, node: &Node, name: &str, may_claim: bool) -> Result<Looked> {
         let looked = patiently(|| node.client.look(name, may_claim.then_some(self.action.holder)))?;
         // What was read before a claim may be from before the revision that it is for.
-        if let Looked::Missing(_, Some(_)) = looked {
+        if let Looked::Missing(miss, Some(_)) = &looked {
             self.shared.clear();
+            self.thin.note_claim(node.id, miss.revision);
         }
         Ok(looked)
     }
@@ -228,10 +231,15 @@ impl<'a> Evaluator<'a> {
         let Frame { node, recipe, buckets, unread, cost, .. } = frame;
         let (mut busy_in_a_row, mut damaged_in_a_row) = (0, 0);
         while let Some(&number) = unread.front() {
+            if let Some(bucket) = self.thin.get(node, number, frame.number) {
+                buckets[number as usize] = Some(bucket?);
+                unread.pop_front();
+                continue;
+            }
             let started = Instant::now();
             let name = BlockId { dataset: node.id, part: Part::ShuffleOutput, number }.name();
             let read = match self.look(node, &name, true) {
-                Ok(Looked::Stored(value, _)) => Bucket::read(value, frame.number),
+                Ok(Looked::Stored(value, _)) => self.thin.read(node, number, value, frame.number),
                 Ok(Looked::Missing(_, claim @ Some(_))) => {
                     self.action.offer_shuffle(node, recipe);
                     // It is read last, so that nothing is mapped while the others are written.

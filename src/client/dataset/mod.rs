@@ -8,6 +8,7 @@ mod hive;
 mod keys;
 mod lineage;
 mod node;
+mod outputs;
 #[cfg(feature = "parquet")]
 mod parquet;
 mod persist;

@@ -9,8 +9,8 @@ use twox_hash::XxHash3_64;
 
 use super::keys::{self, Aggregation, Reduction};
 use crate::{
-    client::{Table, Value},
-    codec::{self, flat},
+    client::Table,
+    codec::{self, ReadAt, flat},
     types::{Error, Result},
 };
 
@@ -135,17 +135,15 @@ const ALIGNMENT: u64 = flat::ALIGNMENT_BYTES as u64;
 
 impl Bucket {
     /// Touches only the bucket's own bytes, and copies none that are in memory.
-    pub fn read(output: Value, partition: u32) -> Result<Self> {
-        output.with_bytes(|bytes| {
-            let head = bytes.read_at(0, (WORD_BYTES * (u64::from(partition) + 3)) as usize)?;
-            let words = head.as_chunks().0;
-            let word = |at: u32| u64::from_le_bytes(words[at as usize]);
-            let (start, end) = (word(partition + 1), word(partition + 2));
-            let stream = bytes.read_at(start, end.saturating_sub(start) as usize)?;
-            // SAFETY: `split` wrote this range with a `flat::Encoder`, a view never changes, and
-            // whatever has been through a file has passed its checksum.
-            Ok(Self { table: unsafe { Table::from_flat(stream)? }, output_rows: word(0) })
-        })
+    pub fn of_bytes(bytes: &dyn ReadAt, partition: u32) -> Result<Self> {
+        let head = bytes.read_at(0, (WORD_BYTES * (u64::from(partition) + 3)) as usize)?;
+        let words = head.as_chunks().0;
+        let word = |at: u32| u64::from_le_bytes(words[at as usize]);
+        let (start, end) = (word(partition + 1), word(partition + 2));
+        let stream = bytes.read_at(start, end.saturating_sub(start) as usize)?;
+        // SAFETY: `split` wrote this range with a `flat::Encoder`, a view never changes, and
+        // whatever has been through a file has passed its checksum.
+        Ok(Self { table: unsafe { Table::from_flat(stream)? }, output_rows: word(0) })
     }
 }
 

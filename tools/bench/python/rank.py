@@ -50,9 +50,8 @@ def main(directory: Path) -> None:
     speeds = {group: [speed for speed, _ in rows] for group, rows in groups.items()}
     for group, own in speeds.items():
         slower, mean = sum(speed < 1 for speed in own), statistics.geometric_mean(own)
-        print(
-            f"{group:<24} {len(own):>4} rows, {slower:>3} slower; mean {mean:.2f}x, worst {min(own):.2f}x"
-        )
+        counts = f"{group:<24} {len(own):>4} rows, {slower:>3} slower"
+        print(f"{counts}; mean {mean:.2f}x, worst {min(own):.2f}x")
     draw(speeds, directory / "speed.svg")
 
 

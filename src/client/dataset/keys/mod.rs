@@ -14,7 +14,6 @@ pub use reduction::Reduction;
 
 use crate::{codec::schema, types::Result};
 
-
 /// Whether Arrow's `take` may get a type wrong.
 fn has_fault(data_type: &DataType) -> bool {
     schema::contains(data_type, |t| matches!(t, DataType::Union(..) | DataType::RunEndEncoded(..)))

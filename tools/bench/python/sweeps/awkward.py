@@ -16,8 +16,9 @@ def tiny_batches(scale: int) -> pa.Table:
 
 def many_columns(scale: int) -> pa.Table:
     random = np.random.default_rng(2)
-    kinds = [lambda: random.random(1000), lambda: random.integers(100, size=1000)]
-    return pa.table({f"c{number}": kinds[number % 2]() for number in range(500 * scale)})
+    floats = {f"x{number}": random.random(1000) for number in range(250 * scale)}
+    counts = {f"n{number}": random.integers(100, size=1000) for number in range(250 * scale)}
+    return pa.table({**floats, **counts})
 
 
 def long_strings(scale: int) -> pa.Table:

@@ -1,6 +1,7 @@
 """Deep and wide graphs beside Dask's threads, and keyed steps beside Dask's frames."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import dask
@@ -73,12 +74,8 @@ def run() -> None:
     growths: list[Any] = []
     with blockd.serve("store") as store:
         for name, (size, ours, theirs) in graphs(store).items():
-            tenth, whole, peer = typical(
-                *(
-                    lambda job=job, size=size: job(size)
-                    for job, size in [(ours, size // 10), (ours, size), (theirs, size)]
-                )  # type: ignore[misc]
-            )
+            runs = partial(ours, size // 10), partial(ours, size), partial(theirs, size)
+            tenth, whole, peer = typical(*runs)
             beside_best(name, ["run"], [whole], {"Dask": [peer]})
             growths.append((name, ["run"], [tenth], [whole]))
         works = ("reduce", "shuffle")

@@ -54,7 +54,10 @@ def contests(
     def read_arrow(path: str) -> pa.Table:
         return pa.ipc.open_file(pa.memory_map(path)).read_all()
 
-    polars, pandas = pl.DataFrame(pl.from_arrow(table, rechunk=False)), table.to_pandas(types_mapper=nested_as_arrow)
+    polars, pandas = (
+        pl.DataFrame(pl.from_arrow(table, rechunk=False)),
+        table.to_pandas(types_mapper=nested_as_arrow),
+    )
     parquet = {
         "Parquet, Polars": durable(polars.write_parquet, pl.read_parquet),
         "Parquet, PyArrow": durable(
