@@ -328,3 +328,33 @@ def test_ls_shows_entries_hits_and_time_saved(store):
         subprocess.check_output(command, text=True).splitlines()[-1].split()
     )
     assert (name, entries, hits) == (row["function"], "2", "3")
+
+
+def test_a_variable_that_cannot_be_hashed_is_never_taken_for_unchanged(store):
+    connection = duckdb.connect()
+    connection.execute("create table t as select 1 as n")
+    rows = connection.table("t")
+
+    @store.cached
+    def total():
+        return rows.sum("n").fetchone()[0]
+
+    for expected in (1, 3):
+        with pytest.warns(RuntimeWarning, match="variable rows is or holds a DuckDBPyRelation"):
+            assert total() == expected
+        connection.execute("insert into t values (2)")
+
+
+def test_a_temporary_table_counts_even_beside_a_cursor(store):
+    connection = duckdb.connect()
+    connection.execute("create temporary table t as select 1 as n")
+
+    @store.cached
+    def total():
+        connection.cursor().close()
+        return connection.sql("select sum(n) from t").fetchone()[0]
+
+    assert total() == 1
+    assert total.explain().hit
+    connection.execute("insert into t values (2)")
+    assert total() == 3

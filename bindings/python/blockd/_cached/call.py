@@ -139,6 +139,9 @@ class Call:
         """Returns the key and the reason, if it is not stored."""
         parts = self.key.parts()
         try:
+            if reason := self.key.unhashable:
+                self._warn(f"{reason}. Make it inside the function, or pass version=.")
+                return self.text, reason
             if change := change or next(depends.changes(watched.conditions), None):
                 return self.text, f"{change} while it ran"
             if watched.has_drawn():

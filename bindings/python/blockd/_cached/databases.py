@@ -42,13 +42,14 @@ def add_to(key: Key) -> None:
     """Adds the state of the databases that its code may query."""
     if not key.mentions(*_QUERIES):
         return
-    connections = list(key.connections)
+    connections = [(it, key.uses[id(it)]) for it in key.connections]
     if "duckdb" in sys.modules and not key.packages.isdisjoint(("duckdb", "_duckdb")):
-        connections.append(sys.modules["duckdb"].default_connection())
-    for connection in connections:
+        duckdb = sys.modules["duckdb"]
+        connections.append((duckdb.default_connection(), key.uses[id(duckdb)]))
+    for connection, uses in connections:
         is_sqlite = isinstance(connection, getattr(sys.modules.get("sqlite3"), "Connection", ()))
         try:
-            state = list((_sqlite if is_sqlite else _duckdb)(connection, key))
+            state = list(_sqlite(connection, key) if is_sqlite else _duckdb(connection, key, uses))
         except Exception:  # noqa: BLE001
             # It is closed or busy, and what cannot be seen must not be a hit.
             state = [os.urandom(16)]
@@ -79,9 +80,10 @@ def _sqlite(connection: Any, key: Key) -> Iterator[object]:
         yield _PROCESS, id(connection), connection.total_changes
 
 
-def _duckdb(connection: Any, key: Key) -> Iterator[object]:
-    # A query ends the result that is being fetched, which only one that the call makes may do.
-    if key.mentions("cursor", "connect"):
+def _duckdb(connection: Any, key: Key, uses: set[str]) -> Iterator[object]:
+    # A query ends the result that is being fetched, which only one that the call makes may do. A
+    # cursor leaves that alone, but does not see the connection's temporary tables.
+    if uses and uses <= {"cursor", "connect"}:
         connection = connection.cursor()
     catalog = connection.execute(_CATALOG).fetchall()
     is_named = indirect.naming(key, str.lower)

@@ -86,6 +86,8 @@ class Key(Tokens):
         """The globals of the functions that evaluate strings."""
         self.written: list[str] = []
         """The labels of the variables that the code itself fills in, as it does a memo."""
+        self.uses = defaultdict[int, set[str]](set)
+        """By the id of a variable's value, the attributes that the code takes, or "" for itself."""
         self._attributes: list[tuple[str, str, object]] = []
 
     def add_arguments(self, arguments: Mapping[str, object], what: str = "the argument") -> None:
@@ -198,6 +200,7 @@ class Key(Tokens):
                 continue
             self.seen[id(home), name, chain, write] = True
             is_written = name in found.written
+            self.uses[id(value)].add(chain[0] if chain else "")
             path = name
             while chain and isinstance(value, ModuleType):
                 member = value.__dict__.get(chain[0], _ABSENT)

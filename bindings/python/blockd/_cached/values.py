@@ -55,10 +55,6 @@ _HANDLE_NAMES = re.compile(
 )
 _ADDRESS_ATTRIBUTES = ("url", "base_url", "dsn", "host", "port", "database", "project")
 
-# A random number for each object that cannot be hashed, beside the object so that its id stays.
-_identities: dict[int, tuple[bytes, object]] = {}
-_MAX_IDENTITIES = 1024
-
 
 class Tokens(ABC):
     """Atoms stand for themselves, and a tuple starts anything else."""
@@ -74,6 +70,8 @@ class Tokens(ABC):
         self.reached: list[object] = []
         """What it has come across more than once, or that stands in for a function."""
         self.untracked: tuple[str, ...] = ()
+        self.unhashable = ""
+        """Something that may change unseen, so that no result can be kept."""
         self.open_files: tuple[str, ...] = ()
         self.unfilled: set[tuple[int, str]] = set()
         """The cached properties that had no value before the call. To fill one is no change."""
@@ -162,7 +160,7 @@ class Tokens(ABC):
             raise
         except Exception as cause:  # noqa: BLE001
             # An object may refuse with any error.
-            self.opaque(value, str(cause))
+            self.opaque(value, f"it does not pickle ({cause})")
         else:
             self.out.append(("object",))
             self.value(type(value))
@@ -203,12 +201,9 @@ class Tokens(ABC):
             )
 
     def opaque(self, value: object, reason: str) -> None:
-        """It equals only itself, so no other process can be given a result that came of it."""
         self.refuse(value, reason)
-        if len(_identities) > _MAX_IDENTITIES:
-            _identities.clear()
-        self.out.append(("opaque", _identities.setdefault(id(value), (os.urandom(16), value))[0]))
-        self.untracked += (f"{self.label}: its {type(value).__qualname__} counts by identity",)
+        self.out.append(("opaque",))
+        self.unhashable = f"{self.label} is or holds a {type(value).__qualname__}, and {reason}"
 
     def handle(self, value: object) -> None:
         self.refuse(value, "it has no content to go by")
@@ -228,7 +223,6 @@ class Tokens(ABC):
         name = getattr(file, "name", None)
         if isinstance(name, str) and not file.closed and file.readable() and os.path.isfile(name):
             self.opaque(file, "it is an open file")
-            self.open_files += (name,)
         else:
             self.handle(file)
 
