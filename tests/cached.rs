@@ -123,3 +123,16 @@ fn a_digest_covers_every_value_and_not_the_batches() {
     bytes[3 << 20] = 1;
     assert_ne!(digest::bytes(&bytes), before);
 }
+
+#[test]
+fn example_in_the_manual_runs() -> Result<()> {
+    let (store, image) = (Daemon::start(FLAGS), vec![7; 100]);
+    let shrink = |image: &[u8]| Ok::<_, Error>(image[..10].to_vec());
+    let key = format!("v1 {:032x}", blockd::digest::bytes(&image));
+    let small = store.cached("thumbnail", &key, Level::default(), || shrink(&image))?;
+    assert_eq!(*small, [7; 10]);
+    let page = include_str!("../docs/cached.md").split_once("```rust\n").unwrap().1;
+    let mut example = page.lines().take_while(|&line| line != "```");
+    assert!(example.all(|line| include_str!("cached.rs").contains(line)));
+    Ok(())
+}

@@ -120,7 +120,18 @@ impl Store {
     /// Fills the index. Records that have lost a copy are added to `batch`.
     fn load(&self, survey: &mut Survey, batch: &mut Batch, kept_cache: bool) -> Result<()> {
         let mut datasets = Vec::new();
-        self.catalog.for_each_dataset(|id, record| datasets.push((id, Some(record))))?;
+        self.catalog.for_each_dataset(|id, mut record| {
+            // The directory may have been moved or copied, with the checkpoints in it.
+            if let Some(kept) = record.shape.checkpoint.as_mut().filter(|kept| kept.automatic)
+                && let Some(here) = kept.path.file_name().map(|it| self.checkpoints_dir.join(it))
+                && here != kept.path
+                && here.exists()
+            {
+                kept.path = here;
+                batch.set_dataset(id, Some(&record));
+            }
+            datasets.push((id, Some(record)))
+        })?;
         self.apply([], datasets);
         let (mut journal, mut index) = (self.journal.lock(), self.index.write());
         index.graph.link_all();
