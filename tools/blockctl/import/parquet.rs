@@ -133,7 +133,7 @@ impl Group {
 /// The Parquet reader builds its arrays unchecked, and the store trusts what it is given.
 fn next_columns(reader: &mut ParquetRecordBatchReader) -> Result<Vec<ArrayRef>> {
     let Some(batch) = reader.next().transpose()? else { return Ok(Vec::new()) };
-    batch.columns().iter().try_for_each(|column| column.to_data().validate_full())?;
+    blockd::codec::validate(std::slice::from_ref(&batch))?;
     Ok(batch.into_parts().1)
 }
 
