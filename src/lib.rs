@@ -18,7 +18,7 @@
 //! [`codec`], and does not compile RocksDB.
 
 // Half of the protocol and of the shared-memory code serves only the daemon.
-#![cfg_attr(not(feature = "daemon"), allow(dead_code))]
+#![cfg_attr(not(feature = "daemon"), allow(dead_code, unused_imports))]
 
 pub mod checkpoint;
 mod client;

@@ -107,7 +107,7 @@ pub fn seeds() -> Vec<Vec<u8>> {
                 child,
                 Some(checkpoint),
                 Some("meta"),
-                Some(("named", none, 1_u64))
+                Some(("named", none, 1_u64, none))
             ),
             request!(20_u8, 1_u8, child, (7_u64, 2_u64)),
             request!(11_u8, "named"),

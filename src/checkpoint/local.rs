@@ -8,7 +8,7 @@ use std::{
         unix::fs::{FileExt, MetadataExt},
     },
     path::{self, Path, PathBuf},
-    sync::{Arc, Mutex, PoisonError},
+    sync::{Arc, Mutex, OnceLock, PoisonError},
 };
 
 use super::{
@@ -60,19 +60,24 @@ pub struct Local {
     claim: Option<File>,
     /// The last file. It is synced after the next is written, by when that takes no waiting.
     unsynced: Mutex<Option<File>>,
+    /// The writer that hears of a failed sync may not be the one whose file it was.
+    failed_sync: OnceLock<Error>,
 }
 
 impl Local {
     pub fn new(path: &Path) -> Result<Self> {
         let path = path::absolute(expand_home(path.to_owned()))?;
-        Ok(Self { path, made_directories: Vec::new(), claim: None, unsynced: Mutex::default() })
+        Ok(Self { path, made_directories: Vec::new(), claim: None, unsynced: Mutex::default(), failed_sync: OnceLock::new() })
     }
 
     fn sync_earlier(&self, latest: Option<File>) -> Result<()> {
         let mut unsynced = self.unsynced.lock().unwrap_or_else(PoisonError::into_inner);
         let earlier = std::mem::replace(&mut *unsynced, latest);
         drop(unsynced);
-        Ok(earlier.map_or(Ok(()), |earlier| earlier.sync_all())?)
+        if let Some(Err(error)) = earlier.map(|earlier| earlier.sync_all()) {
+self.failed_sync.get_or_init(|| error.into());
+}
+self.failed_sync.get().cloned().map_or(Ok(()), Err)
     }
 }
 
@@ -177,6 +182,10 @@ impl Directory for Local {
         self.sync_earlier(None)?;
         sync_directory(&self.path)?;
         self.made_directories.iter().filter_map(|dir| dir.parent()).try_for_each(sync_directory)?;
+        if self.made_directories.is_empty() {
+            // Whoever made it may not have synced it. Its parent need not be readable.
+            let _ = self.path.parent().map(sync_directory);
+        }
         commit_file(&self.path.join(MANIFEST_FILE), manifest)?;
         // Beside a manifest it means nothing, so it need not be gone for good.
         Ok(fs::remove_file(self.path.join(UNFINISHED_FILE))?)

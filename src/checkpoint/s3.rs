@@ -29,7 +29,9 @@ use crate::{
 const PIECE_BYTES: usize = 8 << 20;
 const PIECES_IN_FLIGHT: usize = 4;
 
-const RETRY_TIMEOUT: Duration = Duration::from_secs(30);
+/// Longer than the 30 s that one attempt may take, or a stalled one would never be made again.
+const RETRY_TIMEOUT: Duration = Duration::from_secs(100);
+const MAX_RETRIES: usize = 8;
 
 static RUNTIME: PerProcess<Result<Runtime>> = PerProcess::new();
 
@@ -55,7 +57,7 @@ impl Prefix {
             .with_bucket_name(bucket)
             // It matters only if the user has set an http:// endpoint.
             .with_allow_http(true)
-            .with_retry(RetryConfig { retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() });
+            .with_retry(RetryConfig { retry_timeout: RETRY_TIMEOUT, max_retries: MAX_RETRIES, ..RetryConfig::default() });
         let url = format!("s3://{bucket}/{key}").into();
         Ok(Self { url, key, settings: Arc::new(settings), bucket: Arc::new(PerProcess::new()) })
     }

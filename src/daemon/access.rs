@@ -43,11 +43,11 @@ pub fn check(socket: BorrowedFd, user: u32, group: Option<u32>) -> Result<()> {
 pub fn grant(path: &Path, group: u32, permissions: u32) -> Result<()> {
     let give = || {
         let found = fs::metadata(path)?;
-        // The system unit forbids chown, and runs the daemon in the group.
-        let kept = if found.gid() == group { 0o7777 } else { 0o7707 };
+        // The system unit forbids chown and the set-id bits, and runs the daemon in the group.
+        let kept = if found.gid() == group { 0o1777 } else { 0o1707 };
         if found.gid() != group {
             chown(path, None, Some(group)).map_err(|cause| {
-                io::Error::other(format!("{cause}. Make the daemon's user a member of the group."))
+                io::Error::other(format!("{cause}. Make the daemon's user a member of the group; under systemd, set Group=."))
             })?;
         }
         if found.gid() != group || found.mode() & permissions != permissions {

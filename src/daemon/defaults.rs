@@ -1,6 +1,6 @@
 //! Budgets that suit the machine.
 
-use std::{fs, path::Path};
+use std::{fs::{self, DirEntry}, os::unix::ffi::OsStrExt, path::{Path, PathBuf}};
 
 /// A quarter of the memory that the machine, and every cgroup above this process, allows.
 pub fn memory_bytes() -> u64 {
@@ -32,10 +32,12 @@ pub fn cgroup_bytes() -> Option<u64> {
 
 /// What the disk tier already holds, so that a restart does not shrink it, and half of what is
 /// free.
-pub fn disk_bytes(dir: &Path) -> u64 {
-    let files = ["catalog", "chunks"].into_iter().flat_map(|name| fs::read_dir(dir.join(name)));
-    let stored: u64 =
-        files.flatten().filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum();
+pub fn disk_bytes(dir: &Path, checkpoint_dir: &Path) -> u64 {
+    let list = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
+    let is_automatic = |found: &DirEntry| found.file_name().as_bytes().starts_with(b"automatic-");
+    let checkpoints = list(checkpoint_dir.into()).filter(is_automatic).flat_map(|of| list(of.path()));
+    let dirs = checkpoints.map(|it| it.path()).chain(["catalog", "chunks"].map(|name| dir.join(name)));
+    let stored: u64 = dirs.flat_map(list).filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     stored + free_bytes(dir) / 2
 }
 

@@ -57,11 +57,13 @@ pub struct Naming {
     pub ttl_ms: Option<u64>,
     /// Tells a repeat from a new request, since the name may have been given away in between.
     pub nonce: u64,
+    /// The only version that it may replace. Zero is none at all.
+    pub only_over: Option<u64>,
 }
 
 impl Naming {
     pub fn new(name: String, ttl_ms: Option<u64>) -> Self {
-        Self { name, ttl_ms, nonce: Uuid::new_v4().as_u64_pair().1 }
+        Self { name, ttl_ms, nonce: Uuid::new_v4().as_u64_pair().1, only_over: None }
     }
 }
 

@@ -23,7 +23,7 @@ const IDLE_AFTER: Duration = Duration::from_secs(3);
 const MAX_PIN_INTERVAL: Duration = Duration::from_secs(10);
 
 /// How long a chore that has failed waits before it is tried again.
-const RETRY_DELAY: Duration = Duration::from_secs(3);
+pub const RETRY_DELAY: Duration = Duration::from_secs(3);
 
 /// A suspended machine delays the deletion of an expired value by at most this.
 const MAX_EXPIRY_INTERVAL: Duration = Duration::from_secs(600);

@@ -219,7 +219,12 @@ impl Store {
             let level = record.level;
             plan.must_sync |= record.shape.checkpoint.is_some();
             plan.protect(index, id, name.is_some())?;
-            if let Some(Naming { name, ttl_ms, .. }) = name {
+            if let Some(Naming { name, ttl_ms, only_over, .. }) = name {
+                let now = index.get(&name).filter(|now| self.is_live(now));
+                if only_over.zip(now).is_some_and(|(version, now)| version != now.meta.version) {
+                    let why = format!("{name:?} was written by another job meanwhile. Write it again.");
+                    return Err(Error::invalid(why));
+                }
                 let meta =
                     Meta { version: 0, level, kind: Kind::Table, size: 0, rows: 0, author: None };
                 let entry = self.dated(Entry::new(meta, Role::Dataset(id)), ttl_ms);
@@ -228,6 +233,11 @@ impl Store {
             Ok(plan)
         })
         .map(drop)
+    }
+
+    /// Whether this request has named the dataset already.
+    pub fn is_repeat(&self, id: Uuid, naming: &Naming) -> bool {
+        self.index.read().graph.get(id).is_some_and(|it| it.record.named_by == Some(naming.nonce))
     }
 
     /// An automatic checkpoint that does not fit the disk budget is deleted.

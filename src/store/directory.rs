@@ -50,6 +50,14 @@ impl Directory {
                 }
             }
         }
+        if let Ok(owner @ 1..) = fs::metadata(path.join(FORMAT_FILE)).map(|file| file.uid())
+            && rustix::process::geteuid().is_root()
+        {
+            return Err(Error::invalid(format!(
+                "it belongs to user {owner}, who could not read what root writes there. Run this \
+                 with sudo -u '#{owner}'."
+            )));
+        }
         let id = match fs::read_to_string(path.join(FORMAT_FILE)) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => initialise(path)?,
             text => parse(&text?)?,
@@ -75,7 +83,10 @@ impl Anchors {
             let events = inotify::init(CreateFlags::CLOEXEC).ok()?;
             let changes = WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVE_SELF;
             for (path, _) in &files {
-                inotify::add_watch(&events, path.parent()?, changes).ok()?;
+                inotify::add_watch(&events, path.parent()?, changes | WatchFlags::MASK_ADD).ok()?;
+for above in path.ancestors().skip(2) {
+let _ = inotify::add_watch(&events, above, WatchFlags::MOVE_SELF | WatchFlags::MASK_ADD);
+}
             }
             Some(events.into())
         };
@@ -135,7 +146,9 @@ pub fn page_cache_identity(dirs: [&Path; 2]) -> io::Result<String> {
         let (major, minor) = (rustix::fs::major(device), rustix::fs::minor(device));
         // A container's overlay has a new anonymous device each time, over the same cache.
         if major != 0 {
-            let attachment = fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/diskseq"));
+            let read = |file| fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/{file}"));
+// A partition has its disk's.
+let attachment = read("diskseq").or_else(|_| read("../diskseq"));
             identity += &format!("{major}:{minor} {}", attachment.unwrap_or_default());
         }
     }

@@ -1,12 +1,11 @@
 //! A large block while a client writes it.
 
-use std::{fs::File, path::Path, sync::Arc};
+use std::{fs::File, sync::Arc};
 
 use parking_lot::Mutex;
 
 use super::{
     Store,
-    ballast::{Space, space},
     block::{Block, Place},
     room::Claim,
     tiers::{
@@ -18,14 +17,12 @@ use super::{
 };
 use crate::{
     shm::{Extent, page_bytes},
-    types::{Error, Level, Result, Tier, units::show_size},
+    types::{Error, Level, Result, Tier},
 };
 
 /// How many retired blocks a reservation rechecks, in the hope of memory that is still warm.
 const PIN_RETRIES: usize = 4;
 
-/// Left free on a file system, so that large values are refused before the catalog's writes fail.
-const MAX_MARGIN_BYTES: u64 = 64 << 20;
 
 /// Dropping it gives everything back, once its writer's pin is gone.
 pub struct Draft {
@@ -89,7 +86,7 @@ impl Store {
                 self.extend_in_memory(block, total - *capacity, claim)?
             }
             Target::OffHeap(file) => {
-                self.with_space(|| check_free_space(self.storage.off_heap.dir(), bytes, claim))?;
+                self.check_free_space(Tier::OffHeap, bytes, claim)?;
                 self.grow(
                     block,
                     total.next_multiple_of(FILE_STEP_BYTES) - block.footprint(),
@@ -100,7 +97,7 @@ impl Store {
             }
             Target::Disk(writer) => {
                 writer.as_ref().map_err(Error::clone)?;
-                self.with_space(|| check_free_space(self.storage.disk.dir(), bytes, claim))?;
+                self.check_free_space(Tier::Disk, bytes, claim)?;
                 self.grow(block, Disk::footprint(total) - block.footprint(), claim)?;
                 Grant::default()
             }
@@ -188,14 +185,3 @@ impl Store {
     }
 }
 
-fn check_free_space(dir: &Path, bytes: u64, claim: Claim) -> Result<()> {
-    let Space { free_bytes, total_bytes } = space(dir)?;
-    if free_bytes >= bytes + MAX_MARGIN_BYTES.min(total_bytes / 16) {
-        return Ok(());
-    }
-    Err(claim.refuse(format_args!(
-        "the file system of {} has only {} free. Delete something there.",
-        dir.display(),
-        show_size(free_bytes)
-    )))
-}

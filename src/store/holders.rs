@@ -107,7 +107,10 @@ impl Store {
         self.living.0.write().insert(holder);
         let watch = move || {
             while file.lock().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
-            log_failure(store.forget_holder(holder));
+            while let Err(error) = store.forget_holder(holder) {
+tracing::error!("cannot yet free the datasets of a process that has ended: {error}");
+thread::sleep(super::chores::RETRY_DELAY);
+}
             let _ = fs::remove_file(store.holder_path(holder));
             store.sweep_checkpoints();
         };

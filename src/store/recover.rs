@@ -22,7 +22,7 @@ use super::{
     commit::Journal,
     directory::{Directory, page_cache_identity},
     entry::Entry,
-    salvage,
+    log_records, salvage,
     storage::{COUNT_BITS, Storage},
     tiers::{
         disk::{Address, Disk},
@@ -218,6 +218,7 @@ impl Store {
 
 fn open_catalog(settings: &Settings, ballast: &Arc<Ballast>) -> Result<Catalog> {
     let path = settings.dir.join("catalog");
+    log_records::check(&path, settings.salvage)?;
     if settings.salvage && path.exists() {
         salvage::rebuild(&path, ballast)?;
     }

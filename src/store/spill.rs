@@ -124,6 +124,8 @@ impl Store {
     }
 
     fn write_to_disk(&self, kind: Kind, copy: &Block, room: &Block) -> Result<Block> {
+        // After a start on a full disk, this records the epoch that the new block's id is in.
+        self.catalog.make_writable()?;
         let (bytes, mapping) = copy.load()?;
         let output = || Output {
             disk: &self.storage.disk,

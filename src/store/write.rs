@@ -145,6 +145,9 @@ impl Store {
                 "a value over {MAX_INLINE_BYTES} bytes needs a draft"
             )));
         }
+        if tier != Tier::Memory && self.promised_bytes() > 0 {
+            self.check_free_space(tier, bytes.len() as u64, claim)?;
+        }
         let storage = &self.storage;
         let mut block = Block::empty(storage, tier);
         let failed = || format!("cannot store {}", Shown(claim.name));
@@ -180,6 +183,7 @@ impl Store {
         if !(claim.level.use_memory() && claim.level.use_disk()) {
             return Ok(None);
         }
+        self.check_free_space(Tier::Disk, room_to_spill(len), claim)?;
         let mut room = Block::empty(&self.storage, Tier::Disk);
         self.grow(&mut room, room_to_spill(len), claim)?;
         Ok(Some(Arc::new(room)))

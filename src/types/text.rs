@@ -14,6 +14,18 @@ pub fn escape(text: &str) -> String {
     escaped
 }
 
+/// JSON or TOML with the control characters that their strings allow spelt out too.
+pub fn escape_in_strings(text: &str) -> String {
+    let mut safe = String::with_capacity(text.len());
+    for c in text.chars() {
+        match c != '\n' && is_control(c) {
+            true => safe.push_str(&format!("\\u{:04x}", c as u32)),
+            false => safe.push(c),
+        }
+    }
+    safe
+}
+
 /// At most `max_chars` characters, the last being `…` if some were left out.
 pub fn shorten(text: &str, max_chars: usize) -> String {
     match text.chars().nth(max_chars) {

@@ -22,6 +22,9 @@ pub fn parse_size(text: &str) -> Result<u64> {
 
 /// Reads `90s`, `2h`, `1.5 days` or `1h 30m`.
 pub fn parse_duration(text: &str) -> Result<Duration> {
+    if text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M") {
+        return Err(Error::invalid(format!("{text:?} is ambiguous. For M, write min or months.")));
+    }
     humantime::parse_duration(text.trim()).map_err(|cause| {
         Error::invalid(format!(
             "{text:?} is not a duration ({cause}). Write it like 90s, 2h or 7d."

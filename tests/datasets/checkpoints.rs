@@ -160,3 +160,17 @@ fn ten_thousand_iterations_with_checkpoints_level_off() {
     assert_is(&state, 10_000..10_200);
     assert_eq!((runs.take(), automatic_checkpoints(&store)), (20_002, 1));
 }
+
+#[test]
+fn publishing_over_one_version_fails_if_the_name_has_another() {
+    let store = Daemon::start("");
+    let dataset = store.spread_dataset("filled elsewhere", 1, blockd::Level::DISK_ONLY).unwrap();
+    let column: arrow_array::ArrayRef = std::sync::Arc::new(arrow_array::Int64Array::from(vec![1]));
+    let batch = arrow_array::RecordBatch::try_from_iter([("n", column)]).unwrap();
+    dataset.fill(0, || (&batch).into()).unwrap();
+    store.put("name", "another job's", blockd::Level::DISK_ONLY).unwrap();
+    assert_fails(dataset.publish("name", Some(0)), Invalid, "another job");
+    assert_holds(&store, "name", b"another job's");
+    dataset.publish("name", Some(store.info("name").unwrap().version)).unwrap();
+    assert_eq!(store.table("name").unwrap().rows(), 1);
+}

@@ -32,6 +32,8 @@ fn mistakes_are_refused_with_their_line_and_the_nearest_spelling() {
         ("zzz = 1", "The keys are dir, socket,"),
         ("memory = '4 gigs'", "Did you mean \"4 GiB\"?"),
         ("memory = '1,5g'", "Did you mean \"1.5 g\"?"),
+        ("memory = 8", "Did you mean \"8 GiB\"?"),
+        ("ttl = '30M'", "write min or months"),
         ("memory = 1.5", "Did you mean \"1.5 GiB\"?"),
         ("memory = 4g", "Did you mean: memory = \"4g\""),
         ("memory = “4g”", "Did you mean: memory = \"4g\""),

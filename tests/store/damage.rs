@@ -202,6 +202,31 @@ fn flipped_bit_in_any_file_of_the_databases_gives_no_wrong_value_and_can_be_salv
 }
 
 #[test]
+fn damaged_record_header_in_a_manifest_stops_the_start_and_salvage_keeps_every_value() {
+    // The high byte of the first record's length, and its type.
+    for (database, at) in [("catalog", 5), ("catalog", 6), ("chunks", 5), ("chunks", 6)] {
+        let (large, mut store) = (noise(1, 3 * MIB), Daemon::start(""));
+        for value in ["old", "new"] {
+            store.put("small", value, Level::DISK_ONLY).unwrap();
+            store.kill_and_restart();
+        }
+        store.put("large", &large, Level::DISK_ONLY).unwrap();
+        store.process.kill().unwrap();
+        let dir = store.dir().join(database);
+        let manifest = dir.join(fs::read_to_string(dir.join("CURRENT")).unwrap().trim());
+        let mut bytes = fs::read(&manifest).unwrap();
+        bytes[at] ^= if at == 5 { 0x40 } else { 0x04 };
+        fs::write(manifest, bytes).unwrap();
+        assert_fails(start_on(store.dir(), &[]), Unavailable, "has a bad record");
+        let salvaged = start_on(store.dir(), &["--salvage"]).unwrap();
+        assert_holds(salvaged.client(), "small", b"new");
+        assert_holds(salvaged.client(), "large", &large);
+        salvaged.client().delete("large").unwrap();
+        eventually("its file is deleted", || store.sst_files("chunks").is_empty());
+    }
+}
+
+#[test]
 fn missing_directory_stops_the_start_and_nothing_is_lost() {
     let (bytes, mut store) = (noise(1, 3 * MIB), Daemon::start(""));
     store.put("off-heap", &bytes, Level::OFF_HEAP).unwrap();

@@ -174,3 +174,17 @@ fn full_off_heap_file_system_is_an_error_and_never_a_signal() {
         assert_holds(store, "draft", &bytes);
     });
 }
+
+#[test]
+fn puts_leave_the_room_that_a_stop_needs_for_what_is_in_memory() {
+    with_mounts(|| {
+        let (volume, bytes) = (Volume::new(VOLUME_BYTES), noise(1, 30 * MIB));
+        let mut daemon = start(&volume);
+        daemon.client().put("kept", &bytes, Level::MEMORY_AND_DISK).unwrap();
+        put_until_refused(daemon.client(), 5 * MIB, Level::OFF_HEAP_AND_DISK);
+        put_until_refused(daemon.client(), 60 * KIB, Level::OFF_HEAP_AND_DISK);
+        put_until_refused(daemon.client(), 300 * KIB, Level::MEMORY_AND_DISK);
+        daemon.stop().unwrap();
+        assert_holds(start(&volume).client(), "kept", &bytes);
+    });
+}

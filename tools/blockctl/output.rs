@@ -55,16 +55,8 @@ pub fn print_json(value: &impl Serialize) -> Result<()> {
     print_json_text(&serde_json::to_string_pretty(value).map_err(io::Error::from)?)
 }
 
-/// JSON allows some control characters in a string as they are, so this escapes those too.
 pub fn print_json_text(json: &str) -> Result<()> {
-    let mut safe = String::with_capacity(json.len());
-    for c in json.chars() {
-        match c != '\n' && text::is_control(c) {
-            true => safe.push_str(&format!("\\u{:04x}", c as u32)),
-            false => safe.push(c),
-        }
-    }
-    print(safe)
+    print(blockd::types::text::escape_in_strings(json))
 }
 
 pub fn to_stdout(write: impl FnOnce(Output) -> Result<()>) -> Result<()> {

@@ -70,8 +70,11 @@ def test_two_machines_example_runs_on_loopback(workplace):
     run(keygen)
     with ExitStack() as cleanup:
         stores = []
-        for line in daemons:
-            flags = dict(re.findall(r"--([\w-]+) (\S+)", line.replace("tls &", "tls/beta &")))
+        for node, line in enumerate(daemons, 1):
+            # One machine cannot listen on every address twice.
+            line = line.replace("0.0.0.0", f"127.78.0.{node}").replace("tls &", "tls/beta &")
+            flags = dict(re.findall(r"--([\w-]+) ([^&]+?)(?= --| &)", line))
+            flags["peer"] = flags["peer"].split()
             stores.append(cleanup.enter_context(blockd.serve(**flags)))
         run(put, stores[0])
         assert "Oslo" in run(head, stores[1])

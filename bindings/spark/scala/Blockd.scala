@@ -63,7 +63,7 @@ object Blockd {
             if (mode != SaveMode.Overwrite && Names.find(name).map(_.version) != before.map(_.version)) {
               throw new BlockdException("Invalid", s""""$name" was written by another job meanwhile. Write it again.""")
             }
-            version.publish(name)
+            version.publish(name, Option.when(mode != SaveMode.Overwrite)(before.fold("none")(_.version)))
             Names.claim(name)
           }
         } finally version.close()

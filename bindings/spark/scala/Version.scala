@@ -57,8 +57,8 @@ private[blockd] final class Version(
     Feed.writeAll(source, schema, part)
   }
 
-  def publish(name: String): Unit = {
-    Native.ask("publish", "handle" -> handle, "name" -> name)
+  def publish(name: String, onlyOver: Option[String] = None): Unit = {
+    Native.ask("publish", "handle" -> handle, "name" -> name, "only_over" -> onlyOver)
     // They go when the name is given to something else, which suits only those that can be made again.
     if (isRepeatable) Handles.close(keeper)
   }

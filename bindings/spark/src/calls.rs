@@ -94,6 +94,8 @@ pub enum Call {
     Publish {
         handle: i64,
         name: String,
+        /// A version, or any other text if the name must be free.
+        only_over: Option<String>,
     },
     Unpersist {
         handle: i64,
@@ -142,7 +144,10 @@ impl Call {
             }
             Self::Pin { handle } => json!(handles::keep(dataset(handle)?.pin()?)),
             Self::Locate { handle } => json!(dataset(handle)?.locate()?),
-            Self::Publish { handle, name } => json!(dataset(handle)?.publish(&name)?),
+            Self::Publish { handle, name, only_over } => {
+let only_over = only_over.map(|version| version.parse().unwrap_or(0));
+json!(dataset(handle)?.publish(&name, only_over)?)
+}
             Self::Unpersist { handle } => json!(dataset(handle)?.unpersist().map(drop)?),
             Self::Load { daemon, name } => load(&daemon.client()?, &name)?,
             Self::LoadCheckpoint { path } => {

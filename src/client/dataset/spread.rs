@@ -80,8 +80,9 @@ impl Dataset {
         }
     }
 
-    /// Names it, in place of whatever had the name. Every partition must be stored.
-    pub fn publish(&self, name: &str) -> Result<()> {
+    /// Names it, in place of whatever had the name. Every partition must be stored. With
+    /// `only_over`, it fails if this daemon has any other version under the name.
+    pub fn publish(&self, name: &str, only_over: Option<u64>) -> Result<()> {
         let _pinned = self.pin()?;
         if let Some(number) = self.locate()?.iter().position(Option::is_none) {
             let message = format!("cannot store {name:?}: its partition {number} has been lost");
@@ -89,7 +90,7 @@ impl Dataset {
         }
         let (id, level) = (self.0.id, self.level()?);
         self.0.ask(|| DatasetRequest::Persist { id, level, ttl_ms: None, keep: true })?;
-        let name = Some(Naming::new(name.into(), None));
+        let name = Some(Naming { only_over, ..Naming::new(name.into(), None) });
         self.0
             .ask(|| DatasetRequest::Commit { id, checkpoint: None, meta: None, name: name.clone() })
             .map(drop)

@@ -58,10 +58,11 @@ impl Config {
         let dir = options.dir.map_or_else(paths::default_dir, Ok)?;
         let socket = options.socket.or_else(paths::socket_from_env);
         let memory = options.memory.unwrap_or_else(defaults::memory_bytes);
+        let checkpoint_dir = options.checkpoint_dir.unwrap_or_else(|| dir.join("checkpoints"));
         let capacity = Tiers {
             memory,
             off_heap: options.off_heap.unwrap_or(memory.saturating_mul(3)),
-            disk: options.disk.unwrap_or_else(|| defaults::disk_bytes(&dir)),
+            disk: options.disk.unwrap_or_else(|| defaults::disk_bytes(&dir, &checkpoint_dir)),
         };
         Ok(Self {
             socket: path::absolute(socket.unwrap_or_else(|| dir.join(SOCKET_FILE)))?,
@@ -71,7 +72,7 @@ impl Config {
             peers: PeerSettings::of(options.listen, options.peer, options.tls_dir)?,
             store: Settings {
                 off_heap_dir: options.off_heap_dir,
-                checkpoint_dir: options.checkpoint_dir.unwrap_or_else(|| dir.join("checkpoints")),
+                checkpoint_dir,
                 dir,
                 capacity,
                 default_ttl: options.ttl,
@@ -115,7 +116,7 @@ impl Config {
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.keys().into_iter().try_for_each(|(key, value)| match value {
-            Some(value) => writeln!(f, "{key} = {value}"),
+            Some(value) => writeln!(f, "{key} = {}", crate::types::text::escape_in_strings(&value.to_string())),
             None => writeln!(f, "# {key} is not set"),
         })
     }

@@ -28,6 +28,7 @@ use crate::{
     store::{
         ballast::Ballast,
         catalog::Catalog,
+        log_records,
         rocks::{self, Database},
     },
     types::{Error, ErrorKind, Result},
@@ -83,14 +84,33 @@ impl Disk {
         let (path, incoming) = (dir.join("chunks"), dir.join(INCOMING));
         fs::create_dir_all(&incoming)?;
         fs::read_dir(&incoming)?.try_for_each(|entry| fs::remove_file(entry?.path()))?;
+        log_records::check(&path, salvage)?;
         let families = vec![(rocksdb::DEFAULT_COLUMN_FAMILY_NAME, OPTIONS.clone())];
         Database::open(&path, families.clone(), ballast).or_else(|error| {
             if !salvage || error.kind() != ErrorKind::Corrupt {
                 return Err(error);
             }
             DB::repair(&OPTIONS, &path)?;
-            Database::open(&path, families, ballast)
+            let chunks = Database::open(&path, families, ballast)?;
+            Self::take_back(&chunks, &path.join("lost")).map(|()| chunks)
         })
+    }
+
+    /// A repair sets every ingested file aside, since it names no column family.
+    fn take_back(chunks: &Database, aside: &Path) -> Result<()> {
+        let mut options = IngestExternalFileOptions::default();
+        options.set_move_files(true);
+        for file in fs::read_dir(aside).into_iter().flatten() {
+            let file = file?.path();
+            // One that is damaged stays aside, and `change` logs why.
+            if file.extension() == Some("sst".as_ref())
+                && let Err(error) = chunks.change(|db| db.ingest_external_file_opts(&options, vec![&file]))
+                && error.kind() == ErrorKind::StoreFull
+            {
+                return Err(error);
+            }
+        }
+        Ok(())
     }
 
     pub fn new(dir: &Path, catalog: Arc<Catalog>, chunks: Database) -> Result<Self> {
