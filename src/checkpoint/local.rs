@@ -67,7 +67,13 @@ pub struct Local {
 impl Local {
     pub fn new(path: &Path) -> Result<Self> {
         let path = path::absolute(expand_home(path.to_owned()))?;
-        Ok(Self { path, made_directories: Vec::new(), claim: None, unsynced: Mutex::default(), failed_sync: OnceLock::new() })
+        Ok(Self {
+            path,
+            made_directories: Vec::new(),
+            claim: None,
+            unsynced: Mutex::default(),
+            failed_sync: OnceLock::new(),
+        })
     }
 
     fn sync_earlier(&self, latest: Option<File>) -> Result<()> {
@@ -75,9 +81,9 @@ impl Local {
         let earlier = std::mem::replace(&mut *unsynced, latest);
         drop(unsynced);
         if let Some(Err(error)) = earlier.map(|earlier| earlier.sync_all()) {
-self.failed_sync.get_or_init(|| error.into());
-}
-self.failed_sync.get().cloned().map_or(Ok(()), Err)
+            self.failed_sync.get_or_init(|| error.into());
+        }
+        self.failed_sync.get().cloned().map_or(Ok(()), Err)
     }
 }
 

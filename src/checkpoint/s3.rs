@@ -57,7 +57,11 @@ impl Prefix {
             .with_bucket_name(bucket)
             // It matters only if the user has set an http:// endpoint.
             .with_allow_http(true)
-            .with_retry(RetryConfig { retry_timeout: RETRY_TIMEOUT, max_retries: MAX_RETRIES, ..RetryConfig::default() });
+            .with_retry(RetryConfig {
+                retry_timeout: RETRY_TIMEOUT,
+                max_retries: MAX_RETRIES,
+                ..RetryConfig::default()
+            });
         let url = format!("s3://{bucket}/{key}").into();
         Ok(Self { url, key, settings: Arc::new(settings), bucket: Arc::new(PerProcess::new()) })
     }

@@ -1,6 +1,10 @@
 //! Budgets that suit the machine.
 
-use std::{fs::{self, DirEntry}, os::unix::ffi::OsStrExt, path::{Path, PathBuf}};
+use std::{
+    fs::{self, DirEntry},
+    os::unix::ffi::OsStrExt,
+    path::{Path, PathBuf},
+};
 
 /// A quarter of the memory that the machine, and every cgroup above this process, allows.
 pub fn memory_bytes() -> u64 {
@@ -35,9 +39,12 @@ pub fn cgroup_bytes() -> Option<u64> {
 pub fn disk_bytes(dir: &Path, checkpoint_dir: &Path) -> u64 {
     let list = |dir: PathBuf| fs::read_dir(dir).into_iter().flatten().flatten();
     let is_automatic = |found: &DirEntry| found.file_name().as_bytes().starts_with(b"automatic-");
-    let checkpoints = list(checkpoint_dir.into()).filter(is_automatic).flat_map(|of| list(of.path()));
-    let dirs = checkpoints.map(|it| it.path()).chain(["catalog", "chunks"].map(|name| dir.join(name)));
-    let stored: u64 = dirs.flat_map(list).filter_map(|file| Some(file.metadata().ok()?.len())).sum();
+    let checkpoints =
+        list(checkpoint_dir.into()).filter(is_automatic).flat_map(|of| list(of.path()));
+    let dirs =
+        checkpoints.map(|it| it.path()).chain(["catalog", "chunks"].map(|name| dir.join(name)));
+    let stored: u64 =
+        dirs.flat_map(list).filter_map(|file| Some(file.metadata().ok()?.len())).sum();
     stored + free_bytes(dir) / 2
 }
 

@@ -222,7 +222,8 @@ impl Store {
             if let Some(Naming { name, ttl_ms, only_over, .. }) = name {
                 let now = index.get(&name).filter(|now| self.is_live(now));
                 if only_over.zip(now).is_some_and(|(version, now)| version != now.meta.version) {
-                    let why = format!("{name:?} was written by another job meanwhile. Write it again.");
+                    let why =
+                        format!("{name:?} was written by another job meanwhile. Write it again.");
                     return Err(Error::invalid(why));
                 }
                 let meta =

@@ -84,9 +84,13 @@ impl Anchors {
             let changes = WatchFlags::DELETE | WatchFlags::MOVED_FROM | WatchFlags::MOVE_SELF;
             for (path, _) in &files {
                 inotify::add_watch(&events, path.parent()?, changes | WatchFlags::MASK_ADD).ok()?;
-for above in path.ancestors().skip(2) {
-let _ = inotify::add_watch(&events, above, WatchFlags::MOVE_SELF | WatchFlags::MASK_ADD);
-}
+                for above in path.ancestors().skip(2) {
+                    let _ = inotify::add_watch(
+                        &events,
+                        above,
+                        WatchFlags::MOVE_SELF | WatchFlags::MASK_ADD,
+                    );
+                }
             }
             Some(events.into())
         };
@@ -147,8 +151,8 @@ pub fn page_cache_identity(dirs: [&Path; 2]) -> io::Result<String> {
         // A container's overlay has a new anonymous device each time, over the same cache.
         if major != 0 {
             let read = |file| fs::read_to_string(format!("/sys/dev/block/{major}:{minor}/{file}"));
-// A partition has its disk's.
-let attachment = read("diskseq").or_else(|_| read("../diskseq"));
+            // A partition has its disk's.
+            let attachment = read("diskseq").or_else(|_| read("../diskseq"));
             identity += &format!("{major}:{minor} {}", attachment.unwrap_or_default());
         }
     }

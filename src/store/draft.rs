@@ -23,7 +23,6 @@ use crate::{
 /// How many retired blocks a reservation rechecks, in the hope of memory that is still warm.
 const PIN_RETRIES: usize = 4;
 
-
 /// Dropping it gives everything back, once its writer's pin is gone.
 pub struct Draft {
     name: Box<str>,
@@ -184,4 +183,3 @@ impl Store {
         Ok(block)
     }
 }
-

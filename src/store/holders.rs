@@ -108,9 +108,11 @@ impl Store {
         let watch = move || {
             while file.lock().is_err_and(|error| error.kind() == io::ErrorKind::Interrupted) {}
             while let Err(error) = store.forget_holder(holder) {
-tracing::error!("cannot yet free the datasets of a process that has ended: {error}");
-thread::sleep(super::chores::RETRY_DELAY);
-}
+                tracing::error!(
+                    "cannot yet free the datasets of a process that has ended: {error}"
+                );
+                thread::sleep(super::chores::RETRY_DELAY);
+            }
             let _ = fs::remove_file(store.holder_path(holder));
             store.sweep_checkpoints();
         };

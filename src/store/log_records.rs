@@ -22,7 +22,8 @@ const CRC_MASK: u32 = 0xa282_ead8;
 pub fn check(dir: &Path, salvage: bool) -> Result<()> {
     for file in fs::read_dir(dir).into_iter().flatten() {
         let file = file?;
-        let (path, is_manifest) = (file.path(), file.file_name().as_bytes().starts_with(b"MANIFEST-"));
+        let (path, is_manifest) =
+            (file.path(), file.file_name().as_bytes().starts_with(b"MANIFEST-"));
         if (is_manifest || path.extension() == Some("log".as_ref()))
             && let Some(offset) = first_misread(&fs::read(&path)?)
         {

@@ -15,7 +15,7 @@ use blockd::{Error, ErrorKind, Result, types::Context};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use serde::Serialize;
 
-use crate::{input::cannot, text};
+use crate::input::cannot;
 
 /// The mode of a new file, before the umask.
 const NEW_FILE_MODE: u32 = 0o666;

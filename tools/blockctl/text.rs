@@ -1,6 +1,6 @@
 //! Text for people: tables and counts.
 
-pub use blockd::types::text::{escape, is_control, shorten};
+pub use blockd::types::text::{escape, shorten};
 use comfy_table::{CellAlignment, Table, presets};
 use indicatif::HumanCount;
 

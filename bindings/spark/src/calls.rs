@@ -145,9 +145,9 @@ impl Call {
             Self::Pin { handle } => json!(handles::keep(dataset(handle)?.pin()?)),
             Self::Locate { handle } => json!(dataset(handle)?.locate()?),
             Self::Publish { handle, name, only_over } => {
-let only_over = only_over.map(|version| version.parse().unwrap_or(0));
-json!(dataset(handle)?.publish(&name, only_over)?)
-}
+                let only_over = only_over.map(|version| version.parse().unwrap_or(0));
+                json!(dataset(handle)?.publish(&name, only_over)?)
+            }
             Self::Unpersist { handle } => json!(dataset(handle)?.unpersist().map(drop)?),
             Self::Load { daemon, name } => load(&daemon.client()?, &name)?,
             Self::LoadCheckpoint { path } => {

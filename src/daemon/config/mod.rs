@@ -116,7 +116,9 @@ impl Config {
 impl fmt::Display for Config {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.keys().into_iter().try_for_each(|(key, value)| match value {
-            Some(value) => writeln!(f, "{key} = {}", crate::types::text::escape_in_strings(&value.to_string())),
+            Some(value) => {
+                writeln!(f, "{key} = {}", crate::types::text::escape_in_strings(&value.to_string()))
+            }
             None => writeln!(f, "# {key} is not set"),
         })
     }

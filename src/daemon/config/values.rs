@@ -56,7 +56,7 @@ fn number_and_unit(text: &str) -> (&str, &str) {
 pub fn size(text: &str) -> Result<u64> {
     let (number, unit) = number_and_unit(text);
     let lacks_unit = |bytes| number.contains('.') || (1..1024).contains(&bytes);
-if unit.is_empty() && parse_size(text).is_ok_and(lacks_unit) {
+    if unit.is_empty() && parse_size(text).is_ok_and(lacks_unit) {
         let error = Error::invalid(format!("{text:?} is not a size: it has no unit."));
         return Err(suggest(error, Some(format!("{number} GiB"))));
     }

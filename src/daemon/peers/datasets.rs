@@ -79,9 +79,9 @@ impl Cluster {
                 if !self.store.spread(*id)?.1
                     && infos.iter().all(|info| info.level.replication() == 1)
                 {
-// A repeat must not delete what the name has been given since.
-let names = if self.store.is_repeat(*id, naming) { &[][..] } else { &[&*name] };
-return self.replace_shared(names, || self.store.change_datasets(request));
+                    // A repeat must not delete what the name has been given since.
+                    let names = if self.store.is_repeat(*id, naming) { &[][..] } else { &[&*name] };
+                    return self.replace_shared(names, || self.store.change_datasets(request));
                 }
                 let poll = self.poll_to_write(&[&name]);
                 self.check_writable(&poll, &[&name])?;

@@ -104,7 +104,8 @@ impl Disk {
             let file = file?.path();
             // One that is damaged stays aside, and `change` logs why.
             if file.extension() == Some("sst".as_ref())
-                && let Err(error) = chunks.change(|db| db.ingest_external_file_opts(&options, vec![&file]))
+                && let Err(error) =
+                    chunks.change(|db| db.ingest_external_file_opts(&options, vec![&file]))
                 && error.kind() == ErrorKind::StoreFull
             {
                 return Err(error);
