@@ -10,7 +10,7 @@ use std::{
 use super::{
     Draft, Store,
     block::{Block, Place},
-    clock::calendar_ms,
+    clock::to_calendar,
     commit::Plan,
     entry::{Entry, Role},
     holders::terms,
@@ -282,9 +282,9 @@ impl Store {
 
     /// Makes the entry a new version, which starts now.
     pub(super) fn dated(&self, entry: Entry, ttl_ms: Option<u64>) -> Entry {
-        let (version, created_ms) = (self.storage.next_id(), calendar_ms());
-        let expires_ms =
-            ttl_ms.or(self.default_ttl_ms).map(|ttl_ms| self.now_ms().saturating_add(ttl_ms));
+        let (version, now_ms) = (self.storage.next_id(), self.now_ms());
+        let created_ms = to_calendar(now_ms);
+        let expires_ms = ttl_ms.or(self.default_ttl_ms).map(|ttl_ms| now_ms.saturating_add(ttl_ms));
         Entry { meta: Meta { version, ..entry.meta }, created_ms, expires_ms, ..entry }
     }
 

@@ -167,6 +167,7 @@ fn publishing_over_one_version_fails_if_the_name_has_another() {
     let dataset = store.spread_dataset("filled elsewhere", 1, blockd::Level::DISK_ONLY).unwrap();
     let column: arrow_array::ArrayRef = std::sync::Arc::new(arrow_array::Int64Array::from(vec![1]));
     let batch = arrow_array::RecordBatch::try_from_iter([("n", column)]).unwrap();
+    let _pinned = dataset.pin().unwrap();
     dataset.fill(0, || (&batch).into()).unwrap();
     store.put("name", "another job's", blockd::Level::DISK_ONLY).unwrap();
     assert_fails(dataset.publish("name", Some(0)), Invalid, "another job");

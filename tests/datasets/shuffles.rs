@@ -230,7 +230,7 @@ fn shuffle_of_four_times_the_budget_keeps_client_and_daemon_within_bounds() {
 fn a_thin_output_is_fetched_once_by_each_thread_and_loses_no_row() {
     let store = Daemon::start("");
     store.set_threads(2.try_into().unwrap());
-    let rows = batch([("n", Arc::new(Int64Array::from_iter_values(0..5000)))]);
+    let rows = batch([("n", Arc::new(UInt64Array::from_iter_values(0..5000)))]);
     let shuffled = store.from_table(rows, 40).unwrap().shuffle(&["n"], 40).unwrap();
     for is_cached in [false, true] {
         let dataset = if is_cached { shuffled.cache().unwrap() } else { shuffled.clone() };

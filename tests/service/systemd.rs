@@ -84,7 +84,12 @@ fn activated_daemon_is_ready_feeds_the_watchdog_and_saves_everything_as_it_stops
     assert!(site.path("activated.sock").exists(), "the socket is systemd's");
     assert_has(&site.log(), &["\n<6>started in /", "\n<6>stopped, with everything saved\n"]);
 
-    let (_daemon, store) = site.start(&mut site.command("./blockd --dir data"));
+    if is_root() {
+        let refusal = site.command("./blockd --dir data").output().unwrap().stderr;
+        assert_has(&String::from_utf8_lossy(&refusal), &["sudo -u '#"]);
+    }
+    let again = format!("./blockd --dir data --group {}", group());
+    let (_daemon, store) = site.start(unprivileged(&mut site.command(&again)));
     assert!(*store.get("a").unwrap() == noise(1, 5 * MIB));
 }
 

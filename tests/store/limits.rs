@@ -132,7 +132,7 @@ fn repeated_request_does_not_take_back_a_name_that_was_given_away_meanwhile() {
     let mut store = Daemon::start("");
     let dataset = store.from_table(numbers(0..9), 1).unwrap();
     let dataset = dataset.checkpoint(Default::default()).unwrap();
-    let (none, naming) = (None::<u8>, Some(("a", None::<u8>, 7_u64)));
+    let (none, naming) = (None::<u8>, Some(("a", None::<u8>, 7_u64, None::<u64>)));
     let commit = postcard::to_stdvec(&(20_u8, 5_u8, dataset.id(), none, none, naming)).unwrap();
     let send = |store: &Client| {
         let mut socket = greeted(store);
