@@ -337,7 +337,7 @@ def test_a_variable_that_cannot_be_hashed_is_never_taken_for_unchanged(store):
 
     @store.cached
     def total():
-        return rows.sum("n").fetchone()[0]
+        return rows.sum("n").fetchall()[0][0]
 
     for expected in (1, 3):
         with pytest.warns(RuntimeWarning, match="variable rows is or holds a DuckDBPyRelation"):
@@ -352,7 +352,7 @@ def test_a_temporary_table_counts_even_beside_a_cursor(store):
     @store.cached
     def total():
         connection.cursor().close()
-        return connection.sql("select sum(n) from t").fetchone()[0]
+        return connection.sql("select sum(n) from t").fetchall()[0][0]
 
     assert total() == 1
     assert total.explain().hit
