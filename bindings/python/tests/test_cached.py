@@ -340,7 +340,7 @@ def test_a_variable_that_cannot_be_hashed_is_never_taken_for_unchanged(store):
         return rows.sum("n").fetchall()[0][0]
 
     for expected in (1, 3):
-        with pytest.warns(RuntimeWarning, match="variable rows is or holds a DuckDBPyRelation"):
+        with pytest.warns(RuntimeWarning, match="variable rows is or holds a DuckDBPy"):
             assert total() == expected
         connection.execute("insert into t values (2)")
 

@@ -172,6 +172,11 @@ def main() -> None:
     results = {make.__name__: compare(make.__name__, make()) for make in TABLES}
     shares = column_shares(tables.lineitem())
     print()
+    for table, found in results.items():
+        for work in ("write", "read"):
+            times = {peer: getattr(found[peer], work) for peer in (POLARS, PYARROW, VORTEX)}
+            best = min(times, key=times.__getitem__)
+            versus(f"{work} {table}", getattr(found[OURS], work), best, times[best])
     judge(results)
     name, share = max(shares.items(), key=lambda item: item[1])
     for which, found in [("median", statistics.median(shares.values())), (name, share)]:

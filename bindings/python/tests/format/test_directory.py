@@ -1,5 +1,7 @@
 import subprocess
 
+import numpy as np
+import pandas as pd
 import pytest
 from support import BLOCKCTL, assert_same
 
@@ -20,7 +22,13 @@ def test_the_golden_data_directory_opens_whole_wherever_it_is_moved(tmp_path):
             for level in LEVELS:
                 for name, value in values().items():
                     assert str(store.info(f"{level}/{name}").level) == level
-                    assert_same(store.get(f"{level}/{name}", allow_pickle=True), value)
+                    got = store.get(f"{level}/{name}", allow_pickle=True)
+                    if name == "pandas":
+                        # It was put by pandas 3, where this is the default.
+                        value.columns = value.columns.astype(
+                            pd.StringDtype("pyarrow", na_value=np.nan)
+                        )
+                    assert_same(got, value)
             with pytest.raises(blockd.Lost):
                 store.get("lost")
             assert [name in store for name in ("expiring", "deleted")] == [True, False]
