@@ -16,7 +16,7 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import tables
 import vortex
-from measure import medians, seconds, show_seconds
+from measure import medians, seconds, show_seconds, versus
 
 import blockd
 
