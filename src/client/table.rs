@@ -150,6 +150,12 @@ impl Table {
         })
     }
 
+    /// The Arrow IPC stream in the store's memory, if that is exactly this table.
+    pub fn as_flat(&self) -> Option<&[u8]> {
+        let Form::Flat(stream) = &self.form else { return None };
+        (self.projection.is_none() && self.note().is_none()).then_some(stream)
+    }
+
     /// Starts a scan.
     pub fn batches(&self) -> Result<Batches> {
         let mut batches = self.stored_batches()?;

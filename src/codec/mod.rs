@@ -44,6 +44,7 @@ mod unify;
 mod validate;
 mod work;
 
+pub(crate) use arrays::measure;
 pub use bytes::{BytesDecoder, BytesEncoder, compresses};
 pub(crate) use join::join_tiny;
 pub use packer::Packer;

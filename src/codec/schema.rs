@@ -10,6 +10,7 @@ use arrow_ipc::{
 };
 use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit::*};
 use flatbuffers::VerifierOptions;
+use foldhash::HashMap;
 
 use crate::types::{Context, Error, Result};
 
@@ -30,16 +31,17 @@ const MAX_NAMES_SHOWN: usize = 20;
 ///
 /// A name that no column has, or that several have, is [`Invalid`](crate::ErrorKind::Invalid).
 pub fn project(schema: &Schema, columns: &[impl AsRef<str>]) -> Result<Vec<usize>> {
-    let find = |name: &str| {
-        let mut matches = schema.fields().iter().enumerate().filter(|(_, f)| f.name() == name);
-        match (matches.next(), matches.next()) {
-            (Some((index, _)), None) => Ok(index),
-            (Some((first, _)), Some((second, _))) => Err(Error::invalid(format!(
-                "the name {name:?} is ambiguous: columns {first} and {second} both have it. \
-                 Read all the columns, and choose by position."
-            ))),
-            (None, _) => Err(unknown_column(schema, name)),
-        }
+    let mut places: HashMap<_, _> = columns.iter().map(|name| (name.as_ref(), vec![])).collect();
+    for (index, field) in schema.fields().iter().enumerate() {
+        places.entry(field.name()).and_modify(|places| places.push(index));
+    }
+    let find = |name: &str| match places[name][..] {
+        [index] => Ok(index),
+        [first, second, ..] => Err(Error::invalid(format!(
+            "the name {name:?} is ambiguous: columns {first} and {second} both have it. \
+             Read all the columns, and choose by position."
+        ))),
+        [] => Err(unknown_column(schema, name)),
     };
     columns.iter().map(|name| find(name.as_ref())).collect()
 }

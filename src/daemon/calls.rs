@@ -166,7 +166,10 @@ impl Calls {
         check_batch_len(holdings.staged.len() + items.len())?;
         holdings.staged_name_bytes += items.iter().map(|item| item.name.len()).sum::<usize>();
         check_batch_name_bytes(holdings.staged_name_bytes)?;
-        for item in items {
+        let together = store.stage_together(items, payload, self.caller.uid).unwrap_or_default();
+        let singly = &items[together.len()..];
+        holdings.staged.extend(together);
+        for item in singly {
             let content = match item.body {
                 Body::Inline => {
                     let bytes = payload.split_off(..item.len as usize);

@@ -1,11 +1,11 @@
 //! The one way in which names change: first in the catalog, then in the index.
 
 use std::{
-    collections::{HashMap, HashSet},
     path::PathBuf,
     sync::{Arc, atomic::Ordering},
 };
 
+use foldhash::{HashMap, HashSet, HashSetExt};
 use indexmap::{IndexMap, map};
 use uuid::Uuid;
 

@@ -103,7 +103,7 @@ pub struct Totals {
 /// The orders hold a key and a position in `nodes`.
 #[derive(Default)]
 pub struct Index {
-    nodes: IndexMap<Box<str>, Node>,
+    nodes: IndexMap<Box<str>, Node, foldhash::fast::RandomState>,
     pub graph: Graph,
     pub results: HashMap<Box<str>, Results>,
     clocks: Tiers<AtomicU64>,

@@ -1,11 +1,12 @@
 //! Puts, deletes and changes of level.
 
 use std::{
-    collections::HashSet,
     fmt::Display,
     sync::{Arc, atomic::Ordering},
     time::Duration,
 };
+
+use foldhash::HashSet;
 
 use super::{
     Draft, Store,
@@ -19,12 +20,13 @@ use super::{
     spill::room_to_spill,
     tiers::{
         disk::{self, Disk},
-        off_heap::OffHeap,
+        off_heap::{OffHeap, Run},
     },
 };
 use crate::{
     protocol::{
-        BlockId, COMPUTED_PREFIX, Computed, Item, Mode, Part, Shown, check_name, check_user_name,
+        BlockId, Body, COMPUTED_PREFIX, Computed, Item, Mode, Part, Shown, check_name,
+        check_user_name,
     },
     types::{
         Context, Error, ErrorKind, Level, Meta, Result, Tier,
@@ -99,6 +101,37 @@ impl Store {
     }
 
     pub fn stage(&self, item: &Item, content: Content, author: u32) -> Result<Staged> {
+        self.stage_in(None, item, content, author)
+    }
+
+    /// Stages small off-heap values with few writes. Gives none if they are not all such, or if
+    /// anything fails: [`Self::stage`] then finds each another tier, or the reason.
+    pub fn stage_together(
+        &self,
+        items: &[Item],
+        mut payload: &[u8],
+        author: u32,
+    ) -> Option<Vec<Staged>> {
+        let suits = |item: &Item| matches!(item.body, Body::Inline) && item.level.use_off_heap();
+        if items.len() < 2 || !items.iter().all(suits) {
+            return None;
+        }
+        let mut run = Run::default();
+        let stage = |item: &Item| {
+            let content = Content::Inline(payload.split_off(..item.len as usize)?);
+            self.stage_in(Some(&mut run), item, content, author).ok()
+        };
+        let staged = items.iter().map(stage).collect::<Option<_>>()?;
+        self.storage.off_heap.end_run(&mut run).ok().map(|()| staged)
+    }
+
+    fn stage_in(
+        &self,
+        run: Option<&mut Run>,
+        item: &Item,
+        content: Content,
+        author: u32,
+    ) -> Result<Staged> {
         let &Item { name, mode, level, kind, size, rows, packed, len, .. } = item;
         self.check_put(name, level)?;
         if let Mode::New { .. } = mode {
@@ -113,15 +146,15 @@ impl Store {
             }
             // It was packed because it did not fit at home, however small that has made it.
             Content::Inline(bytes) if packed && !level.packs() => {
-                self.store_inline(Tier::Disk, bytes, claim)?
+                self.store_inline(Tier::Disk, bytes, claim, None)?
             }
-            Content::Inline(bytes) => match self.store_inline(level.home(), bytes, claim) {
+            Content::Inline(bytes) => match self.store_inline(level.home(), bytes, claim, run) {
                 Err(error)
                     if error.kind() == ErrorKind::StoreFull
                         && level.use_disk()
                         && !is_promotion =>
                 {
-                    self.store_inline(Tier::Disk, bytes, claim)?
+                    self.store_inline(Tier::Disk, bytes, claim, None)?
                 }
                 stored => stored?,
             },
@@ -139,7 +172,13 @@ impl Store {
         Ok(Staged { name: name.into(), mode, entry })
     }
 
-    fn store_inline(&self, tier: Tier, bytes: &[u8], claim: Claim) -> Result<Block> {
+    fn store_inline(
+        &self,
+        tier: Tier,
+        bytes: &[u8],
+        claim: Claim,
+        run: Option<&mut Run>,
+    ) -> Result<Block> {
         if bytes.len() > MAX_INLINE_BYTES {
             return Err(Error::invalid(format!(
                 "a value over {MAX_INLINE_BYTES} bytes needs a draft"
@@ -164,7 +203,7 @@ impl Store {
             Tier::OffHeap => {
                 let footprint = OffHeap::small_footprint(bytes.len() as u64);
                 self.grow_within(patience, &mut block, footprint, claim)?;
-                let offset = storage.off_heap.write_small(bytes).context(failed)?;
+                let offset = storage.off_heap.write_small(bytes, run).context(failed)?;
                 block.place = Place::Small { offset, crc: crc32fast::hash(bytes) };
             }
             Tier::Disk => {
@@ -310,7 +349,7 @@ impl Store {
 
     /// Returns how many of the names existed.
     pub fn delete(&self, names: &[&str]) -> Result<usize> {
-        let mut existed = HashSet::<&&str>::new();
+        let mut existed = HashSet::<&&str>::default();
         self.commit(|index| {
             self.check_open()?;
             existed.extend(

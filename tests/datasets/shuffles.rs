@@ -242,3 +242,17 @@ fn a_thin_output_is_fetched_once_by_each_thread_and_loses_no_row() {
         assert!(hits() - before < 40 * 40 / 4);
     }
 }
+
+#[test]
+fn rows_reach_the_same_partition_in_order_however_thin_their_outputs_are() {
+    let store = Daemon::start("");
+    let rows = batch([("n", Arc::new(UInt64Array::from_iter_values(0..400_000)))]);
+    // Each partition has a stream of its own, or shares one with a few others, or with all.
+    let [apart, some, all] = [1, 20, 100].map(|outputs| {
+        let shuffled =
+            store.from_table(rows.clone(), outputs).unwrap().shuffle(&["n"], 23).unwrap();
+        Vec::from_iter(shuffled.iter_partitions().map(|table| values(&table.unwrap())))
+    });
+    assert!(apart.iter().all(|partition| partition.len() > 15_000 && partition.is_sorted()));
+    assert!(apart == some && apart == all);
+}

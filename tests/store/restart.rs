@@ -73,6 +73,22 @@ fn kill_keeps_what_has_spilled() {
 }
 
 #[test]
+fn batch_of_small_values_fills_the_gaps_between_others_and_harms_none() {
+    let mut store = Daemon::start("");
+    let names = Vec::from_iter((0..3000).map(|n| n.to_string()));
+    let mut values = vec![Vec::new(); names.len()];
+    for step in [1, 2, 3, 7] {
+        let chosen = || (0..names.len()).step_by(step);
+        chosen().for_each(|n| values[n] = noise(n + step, n * step % 700));
+        store.put_many(chosen().map(|n| (&*names[n], &values[n])), Level::default()).unwrap();
+        // It frees what was replaced.
+        store.stats().unwrap();
+    }
+    store.kill_and_restart();
+    names.iter().zip(&values).for_each(|(name, value)| assert_holds(&store, name, value));
+}
+
+#[test]
 fn nothing_replaced_or_deleted_comes_back_after_a_kill() {
     let mut store = Daemon::start("");
     for old_level in [Level::DISK_ONLY, Level::MEMORY_AND_DISK, Level::OFF_HEAP_AND_DISK] {

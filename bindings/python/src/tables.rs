@@ -1,9 +1,10 @@
 //! The Arrow PyCapsule interface, in both directions.
 
-use std::ffi::CStr;
+use std::{collections::HashMap, ffi::CStr};
 
 use arrow_array::{
-    RecordBatch, RecordBatchIterator, RecordBatchReader,
+    Array, ArrowPrimitiveType, PrimitiveArray, RecordBatch, RecordBatchIterator, RecordBatchReader,
+    downcast_primitive_array,
     ffi::FFI_ArrowSchema,
     ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader},
 };
@@ -50,6 +51,22 @@ impl Table {
         detached(py, || self.0.load()).map(Self)
     }
 
+    /// The address and the length of its Arrow IPC stream, if it has one.
+    fn _flat(&self) -> Option<(usize, usize)> {
+        self.0.as_flat().map(|stream| (stream.as_ptr().expose_provenance(), stream.len()))
+    }
+
+    /// For each column that NumPy can use as it lies, its address and the size of an item. They
+    /// last as long as this table, which must be loaded.
+    fn _numbers(&self, py: Python) -> PyResult<HashMap<String, (usize, usize)>> {
+        detached(py, || {
+            let [batch] = &self.0.collect()?[..] else { return Ok(HashMap::new()) };
+            let names = batch.schema_ref().fields().iter().map(|field| field.name().clone());
+            let columns = names.zip(batch.columns());
+            Ok(columns.filter_map(|(name, column)| Some((name, numbers(column)?))).collect())
+        })
+    }
+
     #[pyo3(signature = (requested_schema = None))]
     fn __arrow_c_stream__<'py>(
         &self,
@@ -75,6 +92,16 @@ impl Table {
     fn __repr__(&self) -> String {
         format!("<blockd.{:?}>", self.0)
     }
+}
+
+/// NumPy has no nulls, so it needs a NaN under each.
+fn numbers(column: &dyn Array) -> Option<(usize, usize)> {
+    fn place<T: ArrowPrimitiveType>(array: &PrimitiveArray<T>) -> Option<(usize, usize)> {
+        let is_nan = |row| array.value(row).partial_cmp(&array.value(row)).is_none();
+        let is_exact = array.nulls().is_none_or(|nulls| (!nulls.inner()).set_indices().all(is_nan));
+        is_exact.then(|| (array.values().as_ptr().expose_provenance(), size_of::<T::Native>()))
+    }
+    downcast_primitive_array!(column => place(column), _ => None)
 }
 
 /// A table on its way in, which has yet to be read or validated.

@@ -45,6 +45,43 @@ def test_generated_frame_comes_back_equal(round_trip, seed):
     assert_same(round_trip(frame), frame)
 
 
+def wide_frame(seed):
+    """Long runs of numbers, among columns of any other type."""
+    pick, numbers = random.Random(seed), np.random.default_rng(seed)
+    other = pd.DataFrame(random_frame(seed))
+    parts = [other.iloc[:, [at]].reset_index(drop=True) for at in range(other.shape[1])]
+    for dtype in pick.choices(["f8", "f4", "i8", "u1", "?"], k=pick.randint(1, 3)):
+        run = numbers.integers(9, size=(len(other), pick.choice([31, 32, 70]))).astype(dtype)
+        parts.append(pd.DataFrame(np.where(run == 0, np.nan, run) if dtype == "f8" else run))
+    parts = pick.sample(parts, len(parts)) if seed % 4 else parts[-1:]
+    return pd.concat(parts, axis=1, ignore_index=seed % 3 > 0).set_axis(other.index)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_wide_frame_comes_back_equal(round_trip, seed):
+    assert_same(round_trip(wide_frame(seed)), wide_frame(seed))
+
+
+@pytest.mark.filterwarnings("error")
+def test_wide_frame_is_shared_in_one_piece_and_written_in_private(store):
+    frame = pd.DataFrame(np.random.default_rng(0).random((500, 200))).add_prefix("x")
+    frame.iloc[::7] = np.nan
+    store.put("wide", frame, "MEMORY_ONLY")
+    got, expected = store.get("wide"), frame.copy()
+    assert is_shared_array(got.to_numpy())
+    for each in got, expected:
+        each.loc[3, "x5"] = -1.0
+        # pandas would warn here of a frame in many pieces.
+        each["added"] = 1
+    assert got.equals(expected)
+    assert store.get("wide").equals(frame)
+    frame["x7"] = 0.0
+    store.put("wide", frame, "MEMORY_ONLY")
+    assert is_shared_array(store.get("wide")["x8"].to_numpy())
+    for columns in frame.columns, frame.columns[::-1], frame.columns[::2], ["x1"] * 40:
+        assert store.get("wide", columns=list(columns)).equals(frame[columns])
+
+
 def test_frame_of_many_batches_comes_back_equal(round_trip):
     rows = np.sort(np.random.default_rng(0).integers(3, size=150_000))
     names = ["float64", "masked_Int64", "text", "named_zone", "category", "category_ordered"]
@@ -175,8 +212,10 @@ def test_list_that_contains_itself_comes_back(round_trip):
 
 
 @pytest.mark.parametrize("claimed", ["O", "int64", "bool"])
-def test_note_that_misdescribes_a_column_is_corrupt(store, claimed):
-    kind, table, note, is_in_memory = blockd._values.encode(pd.Series([1, 2], dtype="int8"))
+@pytest.mark.parametrize("columns", [1, 40])
+def test_note_that_misdescribes_a_column_is_corrupt(store, claimed, columns):
+    frame = pd.DataFrame(np.ones((2, columns), "int8"))
+    kind, table, note, is_in_memory = blockd._values.encode(frame)
     forged = kind, table, note.replace("int8", claimed), is_in_memory
     store._client.put([("forged", forged)], None, None)
     with pytest.raises(blockd.Corrupt, match="described as"):

@@ -1,38 +1,37 @@
-//! The thin shuffle outputs that one thread has read, kept for its other partitions.
+//! What one thread has read of shuffle outputs, and its next partitions will need too.
 //!
 //! Every partition reads every output. Where its share is a few rows, asking the daemon and mapping
 //! the output would take most of the time.
 
-use std::collections::HashMap;
-
-use arrow_buffer::Buffer;
+use foldhash::HashMap;
 use uuid::Uuid;
 
-use super::{node::Node, shuffle::Bucket};
+use super::{
+    node::Node,
+    shuffle::{Bucket, GROUP_BYTES, Group},
+};
 use crate::{client::Value, types::Result};
 
-/// An output is thin if it has less than this for each partition.
-const THIN_BUCKET_BYTES: u64 = 4 << 10;
-
-/// With fewer, little would be saved.
-const MIN_PARTITIONS: u32 = 32;
+/// A larger group is mostly one partition's.
+const MAX_GROUP_BYTES: u64 = 4 * GROUP_BYTES;
 
 const MAX_BYTES: u64 = 96 << 20;
 
 #[derive(Default)]
 pub struct ThinOutputs {
-    /// Copies, since a mapping would keep the store from spilling them.
-    copies: HashMap<(Uuid, u32), Buffer>,
+    /// The latest of each output. They are copies: a mapping would keep the store from spilling it.
+    groups: HashMap<(Uuid, u32), Group>,
     bytes: u64,
     revisions: HashMap<Uuid, u64>,
 }
 
 impl ThinOutputs {
     pub fn get(&self, node: &Node, output: u32, partition: u32) -> Option<Result<Bucket>> {
-        self.copies.get(&(node.id, output)).map(|copy| Bucket::of_bytes(copy, partition))
+        let group = self.groups.get(&(node.id, output))?;
+        group.partitions.contains(&partition).then(|| group.bucket(partition))
     }
 
-    /// A partition's share of an output, which is kept if it is thin and there is room.
+    /// A partition's share of an output. Its neighbours' are kept if they are thin and there is room.
     pub fn read(
         &mut self,
         node: &Node,
@@ -40,22 +39,26 @@ impl ThinOutputs {
         value: Value,
         partition: u32,
     ) -> Result<Bucket> {
-        let size = value.meta().size;
-        if node.partitions < MIN_PARTITIONS
-            || size > THIN_BUCKET_BYTES * u64::from(node.partitions)
-            || self.bytes + size > MAX_BYTES / node.client.threads() as u64
-        {
-            return value.with_bytes(|bytes| Bucket::of_bytes(bytes, partition));
+        self.bytes -= self.groups.remove(&(node.id, output)).map_or(0, |old| old.bytes);
+        let room = (MAX_BYTES / node.client.threads() as u64).saturating_sub(self.bytes);
+        let mut is_kept = false;
+        let keeps = |bytes| {
+            is_kept = bytes <= room.min(MAX_GROUP_BYTES);
+            is_kept
+        };
+        let group = value.with_bytes(|bytes| Group::read(bytes, partition, keeps))?;
+        let bucket = group.bucket(partition)?;
+        if is_kept {
+            self.bytes += group.bytes;
+            self.groups.insert((node.id, output), group);
         }
-        self.bytes += size;
-        let copy = Buffer::from(&*value.into_view()?);
-        Bucket::of_bytes(self.copies.entry((node.id, output)).or_insert(copy), partition)
+        Ok(bucket)
     }
 
     /// What was read before a dataset was first claimed at a revision may be from an earlier one.
     pub fn note_claim(&mut self, dataset: Uuid, revision: u64) {
         if self.revisions.insert(dataset, revision) != Some(revision) {
-            self.copies.clear();
+            self.groups.clear();
             self.bytes = 0;
         }
     }

@@ -1,9 +1,10 @@
 //! A shuffle's two sides. `format-spec/shuffle.md` describes what passes between them.
 
-use std::hash::Hasher;
+use std::{hash::Hasher, ops::Range, sync::Arc};
 
-use arrow_array::{RecordBatch, UInt32Array, cast::AsArray};
+use arrow_array::{RecordBatch, UInt32Array, cast::AsArray, types::UInt32Type};
 use arrow_buffer::Buffer;
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::dictionary::garbage_collect_any_dictionary;
 use twox_hash::XxHash3_64;
 
@@ -20,6 +21,12 @@ const MAX_BATCH_ROWS: usize = 1 << 20;
 /// A dictionary up to this long reaches every partition whole.
 const MAX_WHOLE_DICTIONARY: usize = 1024;
 
+/// Neighbours share a stream up to about this size, since each stream costs as much as many rows.
+pub const GROUP_BYTES: u64 = 64 << 10;
+
+/// The rows, and how many partitions share a stream.
+const HEAD_WORDS: u64 = 2;
+
 const WORD_BYTES: u64 = size_of::<u64>() as u64;
 
 pub struct Shuffle {
@@ -30,9 +37,19 @@ pub struct Shuffle {
 
 /// One partition's share of one output.
 pub struct Bucket {
-    table: Table,
+    schema: SchemaRef,
+    batches: Vec<RecordBatch>,
     /// Of the whole output, so that every partition settles on the same schema.
     output_rows: u64,
+}
+
+/// The shares of some neighbouring partitions in one output.
+pub struct Group {
+    pub partitions: Range<u32>,
+    pub bytes: u64,
+    all: Bucket,
+    /// For each batch, the partition of each row, if there are several.
+    targets: Vec<UInt32Array>,
 }
 
 impl Shuffle {
@@ -57,21 +74,25 @@ impl Shuffle {
                 combined => combined?,
             };
         }
-        let schema = table.schema();
-        let mut buckets = vec![Vec::new(); self.partitions as usize];
-        for batch in codec::join_tiny(schema.clone(), table.collect()?.into_iter().map(Ok)) {
+        let (schema, batches) = (table.schema(), table.collect()?);
+        let arrays = batches.iter().flat_map(RecordBatch::columns);
+        let bytes = arrays.map(|array| codec::measure(array) as u64).sum::<u64>().max(1);
+        let partitions = u64::from(self.partitions);
+        let width = (GROUP_BYTES * partitions / bytes).clamp(1, partitions) as u32;
+        let stored = if width > 1 { with_target(&schema) } else { schema.clone() };
+        let mut groups = vec![Vec::new(); self.partitions.div_ceil(width) as usize];
+        for batch in codec::join_tiny(schema, batches.into_iter().map(Ok)) {
             let batch = batch?;
             for start in (0..batch.num_rows()).step_by(MAX_BATCH_ROWS) {
                 let batch = batch.slice(start, MAX_BATCH_ROWS.min(batch.num_rows() - start));
-                self.deal(&batch, &mut buckets)?;
+                self.deal(&batch, &stored, width, &mut groups)?;
             }
         }
-        let (mut body, mut head) = (Vec::new(), vec![table.rows()]);
         let mut offset =
-            (WORD_BYTES * (u64::from(self.partitions) + 2)).next_multiple_of(ALIGNMENT);
-        head.push(offset);
-        for batches in buckets {
-            let (mut encoder, first) = (flat::Encoder::new(&schema)?, body.len());
+            (WORD_BYTES * (HEAD_WORDS + groups.len() as u64 + 1)).next_multiple_of(ALIGNMENT);
+        let (mut body, mut head) = (Vec::new(), vec![table.rows(), width.into(), offset]);
+        for batches in groups {
+            let (mut encoder, first) = (flat::Encoder::new(&stored)?, body.len());
             for batch in &batches {
                 body.extend(encoder.encode(batch)?);
             }
@@ -82,18 +103,24 @@ impl Shuffle {
             head.push(offset);
         }
         let mut start: Vec<u8> = head.iter().flat_map(|word| word.to_le_bytes()).collect();
-        start.resize(head[1] as usize, 0);
+        start.resize(head[HEAD_WORDS as usize] as usize, 0);
         body.insert(0, Buffer::from_vec(start));
         let mut digest = XxHash3_64::new();
         body.iter().for_each(|piece| digest.write(piece));
         Ok((body, digest.finish()))
     }
 
-    /// Adds each row to its bucket, keeping their order.
-    fn deal(&self, batch: &RecordBatch, buckets: &mut [Vec<RecordBatch>]) -> Result<()> {
+    /// Adds each row to its group, by partition and else in their order.
+    fn deal(
+        &self,
+        batch: &RecordBatch,
+        stored: &SchemaRef,
+        width: u32,
+        groups: &mut [Vec<RecordBatch>],
+    ) -> Result<()> {
         let key_columns = codec::project(batch.schema_ref(), &self.keys)?;
         let targets = keys::partition_of_each_row(&batch.project(&key_columns)?, self.partitions)?;
-        let mut starts = vec![0_u32; buckets.len() + 1];
+        let mut starts = vec![0_u32; self.partitions as usize + 1];
         targets.iter().for_each(|&target| starts[target as usize + 1] += 1);
         (1..starts.len()).for_each(|at| starts[at] += starts[at - 1]);
         let (mut order, mut next) = (vec![0; targets.len()], starts.clone());
@@ -101,11 +128,17 @@ impl Shuffle {
             order[next[target as usize] as usize] = row as u32;
             next[target as usize] += 1;
         }
-        let sorted = keys::take_rows(batch, &UInt32Array::from(order))?;
-        for (bucket, range) in buckets.iter_mut().zip(starts.windows(2)) {
-            let (start, len) = (range[0] as usize, (range[1] - range[0]) as usize);
-            if len > 0 {
-                bucket.push(without_unused_values(sorted.slice(start, len))?);
+        let order = UInt32Array::from(order);
+        let (_, mut columns, _) = keys::take_rows(batch, &order)?.into_parts();
+        if width > 1 {
+            columns.push(Arc::new(order.unary::<_, UInt32Type>(|row| targets[row as usize])));
+        }
+        let sorted = RecordBatch::try_new(stored.clone(), columns)?;
+        for (group, first) in groups.iter_mut().zip((0..).step_by(width as usize)) {
+            let last = (first + width).min(self.partitions);
+            let (start, end) = (starts[first as usize] as usize, starts[last as usize] as usize);
+            if end > start {
+                group.push(without_unused_values(sorted.slice(start, end - start))?);
             }
         }
         Ok(())
@@ -113,14 +146,10 @@ impl Shuffle {
 
     /// Makes a partition of its share of each output.
     pub fn merge(&self, buckets: Vec<Bucket>) -> Result<Table> {
-        let schemas: Vec<_> = buckets.iter().map(|bucket| bucket.table.schema()).collect();
-        let schema = codec::unify(schemas.iter().zip(buckets.iter().map(|b| b.output_rows)))?;
-        let mut batches = Vec::with_capacity(buckets.len());
-        for bucket in buckets {
-            for batch in bucket.table.collect()? {
-                batches.push(codec::conform(&batch, &schema)?);
-            }
-        }
+        let schema = codec::unify(buckets.iter().map(|each| (&each.schema, each.output_rows)))?;
+        let batches = buckets.into_iter().flat_map(|bucket| bucket.batches);
+        let batches: Vec<_> =
+            batches.map(|batch| codec::conform(&batch, &schema)).collect::<Result<_>>()?;
         match &self.reduction {
             Some(reduction) if !schema.fields().is_empty() => reduction.merge(&schema, batches),
             _ => {
@@ -133,18 +162,64 @@ impl Shuffle {
 
 const ALIGNMENT: u64 = flat::ALIGNMENT_BYTES as u64;
 
-impl Bucket {
-    /// Touches only the bucket's own bytes, and copies none that are in memory.
-    pub fn of_bytes(bytes: &dyn ReadAt, partition: u32) -> Result<Self> {
-        let head = bytes.read_at(0, (WORD_BYTES * (u64::from(partition) + 3)) as usize)?;
-        let words = head.as_chunks().0;
-        let word = |at: u32| u64::from_le_bytes(words[at as usize]);
-        let (start, end) = (word(partition + 1), word(partition + 2));
-        let stream = bytes.read_at(start, end.saturating_sub(start) as usize)?;
+impl Group {
+    /// The group that has a partition. It touches only its own bytes, and copies none that are in
+    /// memory, unless `keeps` says that a group of that size will outlive the read.
+    pub fn read(
+        output: &dyn ReadAt,
+        partition: u32,
+        keeps: impl FnOnce(u64) -> bool,
+    ) -> Result<Self> {
+        let pair = |word: u64| -> Result<[u64; 2]> {
+            let bytes = output.read_at(WORD_BYTES * word, 2 * WORD_BYTES as usize)?;
+            Ok([0, 1].map(|at| u64::from_le_bytes(bytes.as_chunks().0[at])))
+        };
+        let [output_rows, width] = pair(0)?;
+        let (width, number) = (width as u32, partition / width.max(1) as u32);
+        let [start, end] = pair(HEAD_WORDS + u64::from(number))?;
+        let bytes = end.saturating_sub(start);
+        let mut stream = output.read_at(start, bytes as usize)?;
+        if width > 1 && keeps(bytes) {
+            stream = Buffer::from(stream.as_slice());
+        }
         // SAFETY: `split` wrote this range with a `flat::Encoder`, a view never changes, and
         // whatever has been through a file has passed its checksum.
-        Ok(Self { table: unsafe { Table::from_flat(stream)? }, output_rows: word(0) })
+        let table = unsafe { Table::from_flat(stream)? };
+        let (mut own, mut targets) = (table.clone(), Vec::new());
+        if width > 1 {
+            let last = table.schema().fields().len() - 1;
+            own = table.project(&Vec::from_iter(0..last))?;
+            targets.extend(table.collect()?.iter().map(|b| b.column(last).as_primitive().clone()));
+        }
+        let all = Bucket { schema: own.schema(), batches: own.collect()?, output_rows };
+        Ok(Self { partitions: number * width..(number + 1) * width, bytes, all, targets })
     }
+
+    /// The share of one of its partitions.
+    pub fn bucket(&self, partition: u32) -> Result<Bucket> {
+        let share = |(batch, targets): (&RecordBatch, &UInt32Array)| {
+            let start = targets.values().partition_point(|&target| target < partition);
+            let end = targets.values().partition_point(|&target| target <= partition);
+            (end > start).then(|| without_unused_values(batch.slice(start, end - start)))
+        };
+        let batches = match self.partitions.len() {
+            1 => self.all.batches.clone(),
+            _ => self
+                .all
+                .batches
+                .iter()
+                .zip(&self.targets)
+                .filter_map(share)
+                .collect::<Result<_>>()?,
+        };
+        Ok(Bucket { schema: self.all.schema.clone(), batches, ..self.all })
+    }
+}
+
+fn with_target(schema: &Schema) -> SchemaRef {
+    let target = Arc::new(Field::new("", DataType::UInt32, false));
+    let fields: Vec<_> = schema.fields().iter().cloned().chain([target]).collect();
+    Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
 }
 
 /// Otherwise each bucket would carry all of a large dictionary. An ordered one means something whole.

@@ -53,6 +53,13 @@ struct Free {
     cold: FreeRanges,
 }
 
+/// Small blocks that lie side by side, and have yet to be written.
+#[derive(Default)]
+pub struct Run {
+    offset: u64,
+    bytes: Vec<u8>,
+}
+
 impl OffHeap {
     /// Nothing is free until [`Self::keep_only`] has said what is not.
     pub fn open(dir: PathBuf) -> io::Result<Self> {
@@ -103,8 +110,8 @@ impl OffHeap {
         len.max(1).next_multiple_of(SMALL_STEP_BYTES)
     }
 
-    /// Returns the offset.
-    pub fn write_small(&self, bytes: &[u8]) -> io::Result<u64> {
+    /// Returns the offset. With a `run`, the bytes are in the file only after [`Self::end_run`].
+    pub fn write_small(&self, bytes: &[u8], run: Option<&mut Run>) -> io::Result<u64> {
         let footprint = Self::small_footprint(bytes.len() as u64);
         let mut free = self.free.lock();
         let range = loop {
@@ -115,8 +122,26 @@ impl OffHeap {
             free.warm.add(pages.ok_or(io::ErrorKind::StorageFull)?);
         };
         drop(free);
-        let written = self.small.write_all_at(bytes, range.start);
+        let written = match run {
+            Some(run) => self.extend_run(run, &range, bytes),
+            None => self.small.write_all_at(bytes, range.start),
+        };
         written.inspect_err(|_| self.free.lock().warm.add(range.clone())).map(|()| range.start)
+    }
+
+    fn extend_run(&self, run: &mut Run, range: &Range<u64>, bytes: &[u8]) -> io::Result<()> {
+        if run.offset + run.bytes.len() as u64 != range.start {
+            self.end_run(run)?;
+            run.offset = range.start;
+        }
+        run.bytes.extend_from_slice(bytes);
+        run.bytes.resize((range.end - run.offset) as usize, 0);
+        Ok(())
+    }
+
+    /// Every block of the run must still own its range.
+    pub fn end_run(&self, run: &mut Run) -> io::Result<()> {
+        self.small.write_all_at(&run.bytes, run.offset).map(|()| run.bytes.clear())
     }
 
     pub fn read_small(&self, offset: u64, crc: u32, out: &mut [u8]) -> Result<()> {

@@ -7,6 +7,7 @@ where that is exact, and anything else in one pickle.
 
 from __future__ import annotations
 
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,27 +20,24 @@ from .._values import check_columns
 from .axes import decode_index, decode_labels, encode_index, encode_labels
 from .columns import decode_column, encode_column
 from .parts import Reader, Writer
+from .runs import encode_columns, find_numbers
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Iterable
 
     from .._native import Table
 
 
 def encode(value: Any) -> tuple[pa.Table, dict[str, Any]] | None:
-    labels: Any
+    writer = Writer()
     if type(value) is pd.DataFrame:
-        columns, labels = [column for _, column in value.items()], value.columns
+        specs = list(encode_columns(value, writer))
     elif type(value) is pd.Series:
-        columns, labels = [value], ["values" if value.name is None else value.name]
+        specs = [encode_column(value, "values" if value.name is None else value.name, writer)]
     else:
         return None
-    writer = Writer()
     note = {
-        "columns": [
-            encode_column(column, label, writer)
-            for column, label in zip(columns, labels, strict=True)
-        ],
+        "columns": specs,
         "index": encode_index(value.index, writer),
         "attrs": writer.value(value.attrs),
         "allows_duplicates": value.flags.allows_duplicate_labels,
@@ -62,17 +60,24 @@ def decode(
             raise Invalid("a pandas Series has no columns to choose from")
         positions = _positions(labels, columns)
         specs, labels = [specs[position] for position in positions], labels.take(positions)
-        needed = [spec["field"] for spec in (*specs, *note["index"].get("levels", ()))]
-        stored = stored.select(list(dict.fromkeys(needed)))
-    reader.table = _arrow.to_table(stored)
+        stored = _select(stored, specs, note)
+    stored = stored._load()
+    arrays = find_numbers(stored, specs)
+    others = dict(enumerate(specs))
+    for start, array in arrays.items():
+        for position in range(start, start + array.size // len(array)):
+            del others[position]
+    if others or "levels" in note["index"]:
+        reader.table = _arrow.to_table(_select(stored, others.values(), note))
     index = decode_index(note["index"], reader)
-    arrays = [_without_inference(decode_column(spec, reader), index) for spec in specs]
+    for position, spec in others.items():
+        arrays[position] = _without_inference(decode_column(spec, reader), index)
     value: Any
     if labels is None:
         value = pd.Series(arrays[0], index=index, copy=False)
         value.name = reader.value(note["name"])
     else:
-        value = pd.DataFrame(dict(enumerate(arrays)), index=index, copy=False)
+        value = _frame(arrays, index)
         value.columns = labels
         if columns is not None and len(set(positions)) < len(positions):
             # A write to a column that was chosen twice would show in both.
@@ -80,6 +85,21 @@ def decode(
     value.attrs = reader.value(note["attrs"])
     value.flags.allows_duplicate_labels = note["allows_duplicates"]
     return value
+
+
+def _select(stored: Table, specs: Iterable[dict[str, Any]], note: dict[str, Any]) -> Table:
+    needed = [spec["field"] for spec in (*specs, *note["index"].get("levels", ()))]
+    return stored.select(list(dict.fromkeys(needed)))
+
+
+def _frame(arrays: dict[int, Any], index: pd.Index[Any]) -> pd.DataFrame:
+    """Of columns and matrices, by their first position."""
+    parts: list[Any] = []
+    for dimensions, positions in groupby(sorted(arrays), lambda position: arrays[position].ndim):
+        alike = {position: arrays[position] for position in positions}
+        parts += [alike] if dimensions == 1 else alike.values()
+    frames = [pd.DataFrame(part, index=index, copy=False) for part in parts or [{}]]
+    return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1, ignore_index=True)
 
 
 def _positions(labels: pd.Index[Any], wanted: list[Any]) -> list[int]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import datetime
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -155,16 +156,17 @@ def _share(column: pa.ChunkedArray, dtype: Any) -> NDArray[Any]:
     array = one_chunk(column)
     if dtype.kind == "b":
         return np.asarray(array.to_numpy(zero_copy_only=False))
-    return np.asarray(_Writable(array.buffers()[1], array.offset, len(array), dtype))
+    buffer = array.buffers()[1]
+    return writable(buffer, buffer.address + array.offset * dtype.itemsize, dtype, (len(array),))
 
 
-class _Writable:
-    def __init__(self, buffer: pa.Buffer, offset: int, length: int, dtype: np.dtype[Any]) -> None:
-        self._buffer = buffer
-        data = (buffer.address + offset * dtype.itemsize, False)
-        self.__array_interface__ = {
-            "version": 3,
-            "shape": (length,),
-            "typestr": dtype.str,
-            "data": data,
-        }
+def writable(
+    owner: object,
+    address: int,
+    dtype: np.dtype[Any],
+    shape: tuple[int, ...],
+    strides: tuple[int, ...] | None = None,
+) -> NDArray[Any]:
+    """An array over memory that `owner` keeps alive."""
+    layout = {"typestr": dtype.str, "shape": shape, "strides": strides, "data": (address, False)}
+    return np.asarray(SimpleNamespace(owner=owner, __array_interface__={"version": 3, **layout}))

@@ -9,14 +9,13 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from .. import _native, _objects
+from .._arrow import joined
 
 if TYPE_CHECKING:
     from collections.abc import Callable
 
 # Every reader of the table parses its note. Past this, the whole frame is stored as an object.
 MAX_PICKLE_BYTES = 256 << 20
-
-MIN_CHUNK_ROWS = 1024
 
 
 class Writer:
@@ -31,10 +30,7 @@ class Writer:
         while name in self._arrays:
             self._repeats[text] = self._repeats.get(text, 0) + 1
             name = f"{text}_{self._repeats[text]}"
-        # A column's chunks cut every other column too, and pd.concat leaves one for each frame.
-        is_fragmented = len(array) < MIN_CHUNK_ROWS * (getattr(array, "num_chunks", 1) - 1)
-        is_joined = is_fragmented and array.type == pa.large_string()
-        self._arrays[name] = array.combine_chunks() if is_joined else array
+        self._arrays[name] = joined(array)
         return name
 
     def pickle(self, value: object) -> dict[str, Any]:
