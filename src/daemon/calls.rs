@@ -8,7 +8,7 @@ use crate::{
     store::{Content, Draft, Grant, Held, Staged},
     types::{
         Error, Result,
-        limits::{BATCH_FRAME_BYTES, check_batch_len, check_batch_name_bytes},
+        limits::{BATCH_FRAME_BYTES, MAX_INLINE_BYTES, check_batch_len, check_batch_name_bytes},
     },
 };
 
@@ -146,6 +146,10 @@ impl Calls {
         grant: &mut Grant,
     ) -> Reply {
         let mut values = Vec::with_capacity(snapshot.size_hint().0.min(MAX_REPLY_VALUES));
+        // Growing it by steps would copy most of a batch once more.
+        if values.capacity() > 1 {
+            self.payload.reserve(BATCH_FRAME_BYTES + MAX_INLINE_BYTES);
+        }
         for (name, held) in snapshot.take(MAX_REPLY_VALUES) {
             let (name, mut is_last) = (name.as_ref(), false);
             values.push(held.and_then(|mut held| {

@@ -18,6 +18,7 @@ const MAX_GROWTH_BYTES: u64 = 64 << 10;
 
 /// Beyond this, the processor sees for itself that a slot is being read in order.
 const PREFETCHED_BYTES: usize = 1024;
+const CACHE_LINE_BYTES: usize = 64;
 
 #[derive(Clone, Copy)]
 pub struct Slot {
@@ -93,7 +94,7 @@ impl Slots {
         let state = self.state.read();
         let slots: Vec<_> = slots.map(|slot| self.bytes(&state, slot)).collect();
         // Across the slots first, so that their page walks overlap too.
-        for offset in (0..PREFETCHED_BYTES).step_by(128) {
+        for offset in (0..PREFETCHED_BYTES).step_by(CACHE_LINE_BYTES) {
             hint::black_box(
                 slots.iter().fold(0, |all, bytes| all | bytes.get(offset).unwrap_or(&0)),
             );
