@@ -11,16 +11,14 @@ Work = Callable[[], object]
 
 SIZES = {"100 B": 100, "10 KiB": 10 << 10, "1 MiB": 1 << 20, "100 MiB": 100 << 20, "4 GiB": 4 << 30}
 
-# More rounds than this would take minutes on the slow rows.
-_SECONDS_FOR_A_ROW = 1.0
 _MAX_ROUNDS = 7
 
 
-def typical(*steps: Work) -> list[float]:
+def typical(*steps: Work, seconds_for_a_row: float = 1.0) -> list[float]:
     """The median time of each step. A first round that is quick only warms up."""
     started = time.perf_counter()
     first = [seconds(step) for step in steps]
-    rounds = min(_MAX_ROUNDS, int(_SECONDS_FOR_A_ROW / (time.perf_counter() - started)))
+    rounds = min(_MAX_ROUNDS, int(seconds_for_a_row / (time.perf_counter() - started)))
     return medians(rounds, lambda: map(seconds, steps)) if rounds else first
 
 
