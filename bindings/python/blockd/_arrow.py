@@ -30,7 +30,7 @@ def _is_fragmented(column: Any) -> bool:
 
 
 def joined(column: Any) -> Any:
-    """Tiny chunks as one. Each costs a trip through the C interface, and cuts every other column."""
+    """Tiny chunks as one. Each costs a trip through the C interface, and cuts the others too."""
     if not _is_fragmented(column):
         return column
     is_plain = pa.types.is_primitive(column.type) or column.type in (pa.utf8(), pa.large_utf8())
