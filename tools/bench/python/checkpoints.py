@@ -99,7 +99,8 @@ def measure(form: Format, table: pa.Table, path: Path) -> Figures:
         took = seconds(lambda: write_durably(form, source, path))
         yield sum(entry.stat().st_size for entry in entries(path) if entry.is_file())
         yield took
-        yield seconds(lambda: form.read(str(path)))
+        # A virtual machine gives idle memory back to its host, and one read pays to get it again.
+        yield from medians(ROUNDS, lambda: [seconds(lambda: form.read(str(path)))])
 
     figures = Figures(*medians(ROUNDS, one_round))
     if form.read is blockd.read_checkpoint and not blockd.read_checkpoint(path).equals(table):

@@ -6,6 +6,7 @@ an application in a process of its own. It fills once before it is timed.
 
 import json
 import shutil
+import statistics
 import subprocess
 import sys
 import tempfile
@@ -38,7 +39,7 @@ def size_of(directory: Path) -> int:
 
 def contend(who: str, socket: str, data: str, scratch: Path) -> dict[str, float]:
     settings = dict(SETTINGS)
-    if who == "arrow":
+    if who.startswith("arrow"):
         settings["spark.sql.cache.serializer"] = ARROW_SERIALIZER
     builder = SparkSession.builder.master("local[2]").config(map=dict(settings))
     spark = blockd.spark.configure(builder, socket).getOrCreate()
@@ -70,11 +71,12 @@ def contend(who: str, socket: str, data: str, scratch: Path) -> dict[str, float]
 
     read_all(spark.range(1))
     figures = {"first fill": cache()[0]}
+    if who.endswith(" once"):
+        return figures
     figures["fill"], figures["read"] = medians(ROUNDS, cache)
     if who != "arrow":
         figures["checkpoint"], figures["size"] = medians(ROUNDS, checkpoint)
     if is_ours:
-        figures["scan"] = medians(ROUNDS, lambda: [seconds(lambda: read_all(table))])[0]
         table.write.format("blockd").save("lineitem")
     return figures
 
@@ -89,10 +91,14 @@ def main(directory: Path, scratch: Path) -> None:
         def run(who: str) -> dict[str, float]:
             command = [sys.executable, __file__, who, store.socket, str(data), str(scratch)]
             figures: dict[str, float] = json.loads(subprocess.check_output(command))
-            print(who, figures, file=sys.stderr, flush=True)
             return figures
 
-        ours, second, plain, arrow = map(run, ["blockd", "second", "spark", "arrow"])
+        ours, plain, arrow = map(run, ["blockd", "spark", "arrow"])
+        # A new JVM's first job varies by a third, so it too is a median.
+        second = statistics.median(run("second")["read"] for _ in range(ROUNDS))
+        for who, figures in ("spark", plain), ("arrow", arrow):
+            others = (run(f"{who} once")["first fill"] for _ in range(ROUNDS - 1))
+            figures["first fill"] = statistics.median([figures["first fill"], *others])
 
     def beside_best(work: str, time: float, figure: str, target: float | None) -> None:
         name, best = min(
@@ -103,7 +109,7 @@ def main(directory: Path, scratch: Path) -> None:
     beside_best("fill the cache", ours["fill"], "fill", 2)
     beside_best("fill it in a new JVM", ours["first fill"], "first fill", None)
     beside_best("read it all again", ours["read"], "read", 1)
-    beside_best("a second application reads it, or fills again", second["read"], "first fill", 5)
+    beside_best("a second application reads it, or fills again", second, "first fill", 5)
     versus("checkpoint", ours["checkpoint"], "Spark", plain["checkpoint"], 1)
     share = ours["size"] / plain["size"]
     verdict = "met" if share <= 1 / 3 else "MISSED"
