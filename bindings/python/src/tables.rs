@@ -8,7 +8,7 @@ use arrow_array::{
     ffi::FFI_ArrowSchema,
     ffi_stream::{FFI_ArrowArrayStream, RecordBatchStreamReader},
 };
-use arrow_schema::SchemaRef;
+use arrow_schema::{SchemaRef, extension::EXTENSION_TYPE_NAME_KEY};
 use blockd::{Source, codec, types::Context};
 use pyo3::{prelude::*, types::PyCapsule};
 
@@ -122,7 +122,20 @@ impl Incoming {
         Ok(Self { stream: unsafe { FFI_ArrowArrayStream::from_raw(pointer) }, note, is_in_memory })
     }
 
-    fn open(stream: FFI_ArrowArrayStream) -> blockd::Result<RecordBatchStreamReader> {
+    fn open(mut stream: FFI_ArrowArrayStream) -> blockd::Result<RecordBatchStreamReader> {
+        let mut schema = FFI_ArrowSchema::empty();
+        // Any failure is met again below, and worded there.
+        if let (Some(get_schema), Some(_)) = (stream.get_schema(), stream.release())
+            // SAFETY: the stream has not been released, and `schema` is its to fill.
+            && unsafe { get_schema(&raw mut stream, &raw mut schema) } == 0
+            && let Some(column) = schema.children().find(|column| loses_extension(column))
+        {
+            return Err(blockd::Error::invalid(format!(
+                "the column {:?} has a dictionary of an extension type, and would come back \
+                 without that type. Decode the dictionary first.",
+                column.name().unwrap_or_default()
+            )));
+        }
         RecordBatchStreamReader::try_new(stream)
             .context(|| "cannot read the Arrow stream as a table")
     }
@@ -151,6 +164,19 @@ impl Incoming {
         };
         Ok(source.with_note(note.as_deref()))
     }
+}
+
+/// arrow-rs has no place for the metadata of a dictionary's values.
+fn loses_extension(column: &FFI_ArrowSchema) -> bool {
+    let mut unseen = vec![column];
+    while let Some(field) = unseen.pop() {
+        let metadata = field.dictionary().and_then(|values| values.metadata().ok());
+        if metadata.is_some_and(|metadata| metadata.contains_key(EXTENSION_TYPE_NAME_KEY)) {
+            return true;
+        }
+        unseen.extend(field.children().chain(field.dictionary()));
+    }
+    false
 }
 
 fn validated(schema: SchemaRef, reader: RecordBatchStreamReader) -> impl RecordBatchReader {

@@ -114,6 +114,16 @@ def test_stream_may_read_from_the_store_that_it_is_put_in(store):
     assert store.get("twice") == pa.concat_tables([TABLE, TABLE])
 
 
+def test_dictionary_that_would_lose_its_extension_type_is_refused(store):
+    tensors = pa.FixedShapeTensorArray.from_storage(
+        pa.fixed_shape_tensor(pa.int8(), [1]), pa.array([[7]], pa.list_(pa.int8(), 1))
+    )
+    column = pa.DictionaryArray.from_arrays([0], tensors)
+    for each in column, pa.ListArray.from_arrays([0, 1], column):
+        with pytest.raises(blockd.Invalid, match='"odd" has a dictionary of an extension type'):
+            store.put("table", pa.table({"plain": tensors, "odd": each}))
+
+
 def test_column_name_that_arrow_would_cut_short_is_refused(store):
     with pytest.raises(blockd.Invalid, match="NUL"):
         store.put("table", pa.table({"a\0b": [1]}))

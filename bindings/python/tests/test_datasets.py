@@ -337,3 +337,10 @@ def test_directories_of_parquet_give_their_columns_and_not_unfinished_files(stor
     assert store.read_parquet(root).collect() == table
     assert store.read_parquet(root, columns=["code"]).collect() == table.select(["code"])
     assert column(store.read_parquet(root / "year=7"), "code") == ["007"]
+
+
+def test_shuffle_leaves_each_partition_only_its_own_values_of_a_large_dictionary(store):
+    words = pa.array([f"word {n}" for n in range(2000)]).dictionary_encode()
+    shuffled = store.from_table(pa.table({"word": words}), 1).shuffle("word", 100)
+    (chunk,) = shuffled.partition(0)["word"].chunks
+    assert 0 < len(chunk) == len(chunk.dictionary) < 100

@@ -78,6 +78,8 @@ def test_wide_frame_is_shared_in_one_piece_and_written_in_private(store):
     frame["x7"] = 0.0
     store.put("wide", frame, "MEMORY_ONLY")
     assert is_shared_array(store.get("wide")["x8"].to_numpy())
+    if pd.__version__ >= "3":
+        assert is_shared_array(store.get("wide").iloc[:, 10:].to_numpy())
     for columns in frame.columns, frame.columns[::-1], frame.columns[::2], ["x1"] * 40:
         assert store.get("wide", columns=list(columns)).equals(frame[columns])
 

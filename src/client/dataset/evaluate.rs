@@ -232,7 +232,7 @@ impl<'a> Evaluator<'a> {
         let (mut busy_in_a_row, mut damaged_in_a_row) = (0, 0);
         while let Some(&number) = unread.front() {
             if let Some(bucket) = self.thin.get(node, number, frame.number) {
-                buckets[number as usize] = Some(bucket?);
+                buckets[number as usize] = Some(bucket);
                 unread.pop_front();
                 continue;
             }

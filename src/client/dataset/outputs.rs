@@ -26,7 +26,7 @@ pub struct ThinOutputs {
 }
 
 impl ThinOutputs {
-    pub fn get(&self, node: &Node, output: u32, partition: u32) -> Option<Result<Bucket>> {
+    pub fn get(&self, node: &Node, output: u32, partition: u32) -> Option<Bucket> {
         let group = self.groups.get(&(node.id, output))?;
         group.partitions.contains(&partition).then(|| group.bucket(partition))
     }
@@ -47,7 +47,7 @@ impl ThinOutputs {
             is_kept
         };
         let group = value.with_bytes(|bytes| Group::read(bytes, partition, keeps))?;
-        let bucket = group.bucket(partition)?;
+        let bucket = group.bucket(partition);
         if is_kept {
             self.bytes += group.bytes;
             self.groups.insert((node.id, output), group);

@@ -2,7 +2,7 @@
 
 use std::{hash::Hasher, ops::Range, sync::Arc};
 
-use arrow_array::{RecordBatch, UInt32Array, cast::AsArray, types::UInt32Type};
+use arrow_array::{AnyDictionaryArray, RecordBatch, UInt32Array, cast::AsArray, types::UInt32Type};
 use arrow_buffer::Buffer;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use arrow_select::dictionary::garbage_collect_any_dictionary;
@@ -78,7 +78,11 @@ impl Shuffle {
         let arrays = batches.iter().flat_map(RecordBatch::columns);
         let bytes = arrays.map(|array| codec::measure(array) as u64).sum::<u64>().max(1);
         let partitions = u64::from(self.partitions);
-        let width = (GROUP_BYTES * partitions / bytes).clamp(1, partitions) as u32;
+        // Each partition is to have only its own values of a large dictionary.
+        let width = match batches.iter().any(|batch| large_dictionaries(batch).next().is_some()) {
+            true => 1,
+            false => (GROUP_BYTES * partitions / bytes).clamp(1, partitions) as u32,
+        };
         let stored = if width > 1 { with_target(&schema) } else { schema.clone() };
         let mut groups = vec![Vec::new(); self.partitions.div_ceil(width) as usize];
         for batch in codec::join_tiny(schema, batches.into_iter().map(Ok)) {
@@ -196,23 +200,17 @@ impl Group {
     }
 
     /// The share of one of its partitions.
-    pub fn bucket(&self, partition: u32) -> Result<Bucket> {
+    pub fn bucket(&self, partition: u32) -> Bucket {
         let share = |(batch, targets): (&RecordBatch, &UInt32Array)| {
             let start = targets.values().partition_point(|&target| target < partition);
             let end = targets.values().partition_point(|&target| target <= partition);
-            (end > start).then(|| without_unused_values(batch.slice(start, end - start)))
+            (end > start).then(|| batch.slice(start, end - start))
         };
         let batches = match self.partitions.len() {
             1 => self.all.batches.clone(),
-            _ => self
-                .all
-                .batches
-                .iter()
-                .zip(&self.targets)
-                .filter_map(share)
-                .collect::<Result<_>>()?,
+            _ => self.all.batches.iter().zip(&self.targets).filter_map(share).collect(),
         };
-        Ok(Bucket { schema: self.all.schema.clone(), batches, ..self.all })
+        Bucket { schema: self.all.schema.clone(), batches, ..self.all }
     }
 }
 
@@ -222,16 +220,23 @@ fn with_target(schema: &Schema) -> SchemaRef {
     Arc::new(Schema::new_with_metadata(fields, schema.metadata().clone()))
 }
 
-/// Otherwise each bucket would carry all of a large dictionary. An ordered one means something whole.
+/// Each with its place. An ordered one is left out, since it means something whole.
+fn large_dictionaries(
+    batch: &RecordBatch,
+) -> impl Iterator<Item = (usize, &dyn AnyDictionaryArray)> {
+    let columns = batch.columns().iter().zip(batch.schema_ref().fields()).enumerate();
+    columns.filter_map(|(at, (column, field))| {
+        let dictionary = column.as_any_dictionary_opt()?;
+        let is_large = dictionary.values().len() > MAX_WHOLE_DICTIONARY;
+        (is_large && field.dict_is_ordered() != Some(true)).then_some((at, dictionary))
+    })
+}
+
+/// Otherwise each bucket would carry all of a large dictionary.
 fn without_unused_values(batch: RecordBatch) -> Result<RecordBatch> {
-    let (schema, mut columns, _) = batch.into_parts();
-    for (column, field) in columns.iter_mut().zip(schema.fields()) {
-        if let Some(dictionary) = column.as_any_dictionary_opt()
-            && dictionary.values().len() > MAX_WHOLE_DICTIONARY
-            && field.dict_is_ordered() != Some(true)
-        {
-            *column = garbage_collect_any_dictionary(dictionary)?;
-        }
+    let mut columns = batch.columns().to_vec();
+    for (at, dictionary) in large_dictionaries(&batch) {
+        columns[at] = garbage_collect_any_dictionary(dictionary)?;
     }
-    Ok(RecordBatch::try_new(schema, columns)?)
+    Ok(RecordBatch::try_new(batch.schema(), columns)?)
 }

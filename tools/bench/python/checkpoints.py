@@ -180,8 +180,8 @@ def main() -> None:
             versus(f"{work} {table}", getattr(found[OURS], work), best, times[best])
     judge(results)
     name, share = max(shares.items(), key=lambda item: item[1])
-    for which, found in [("median", statistics.median(shares.values())), (name, share)]:
-        verdict(f"one column of lineitem over all, {which}: under 0.2", found, found < 0.2)
+    for which, part in [("median", statistics.median(shares.values())), (name, share)]:
+        verdict(f"one column of lineitem over all, {which}: under 0.2", part, part < 0.2)
 
 
 if __name__ == "__main__":

@@ -6,7 +6,7 @@ is also slow to work on a frame that was put together from thousands of them, an
 
 from __future__ import annotations
 
-from itertools import groupby, pairwise
+from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -60,27 +60,36 @@ def _encode_each(frame: pd.DataFrame, writer: Writer) -> Iterator[dict[str, Any]
 def find_numbers(loaded: Table, specs: list[dict[str, Any]]) -> dict[int, NDArray[Any]]:
     """The columns that NumPy can use as they lie, by position. An evenly spaced run is one matrix.
 
-    Only a column with nulls has a bitmap, so a run in which some have none is not evenly spaced.
+    Only a column with nulls has a bitmap before it, so the spacing changes where the nulls do.
     """
     numbers, rows = loaded._numbers(), len(loaded)
     places = [numbers.get(spec["field"], (0, 0)) for spec in specs]
     fewest = _MIN_COLUMNS if _JOINS_WITHOUT_COPY else max(_MIN_COLUMNS, len(specs))
 
-    def dtype_at(at: int) -> np.dtype[Any] | None:
-        # The type comes from the note, which a restored file may have got wrong.
-        dtype = _NUMBERS.get(specs[at].get("dtype", ""))
-        return dtype if rows and dtype is not None and dtype.itemsize == places[at][1] else None
+    # The type comes from the note, which a restored file may have got wrong.
+    claimed = (_NUMBERS.get(spec.get("dtype", "")) for spec in specs)
+    dtypes = [
+        dtype if rows and dtype is not None and dtype.itemsize == size else None
+        for dtype, (_, size) in zip(claimed, places, strict=True)
+    ]
 
-    found = {}
-    for _, alike in groupby(range(len(specs)), lambda at: id(dtype_at(at))):
-        run = list(alike)
-        if (dtype := dtype_at(run[0])) is None:
+    def stride_at(at: int) -> int:
+        is_alike = at + 1 < len(specs) and dtypes[at + 1] is dtypes[at]
+        return places[at + 1][0] - places[at][0] if is_alike else 0
+
+    found, end = {}, 0
+    while (start := end) < len(specs):
+        end += 1
+        if (dtype := dtypes[start]) is None:
             continue
-        addresses = [places[at][0] for at in run]
-        stride, *others = {later - earlier for earlier, later in pairwise(addresses)} or {0}
-        if len(run) >= fewest and not others and stride >= rows * dtype.itemsize:
-            shape, strides = (rows, len(run)), (dtype.itemsize, stride)
-            found[run[0]] = writable(loaded, addresses[0], dtype, shape, strides)
+        if (stride := stride_at(start)) >= rows * dtype.itemsize:
+            while stride_at(end - 1) == stride:
+                end += 1
+        if end - start >= fewest:
+            shape, strides = (rows, end - start), (dtype.itemsize, stride)
+            found[start] = writable(loaded, places[start][0], dtype, shape, strides)
         else:
-            found |= {at: writable(loaded, places[at][0], dtype, (rows,)) for at in run}
+            found |= {
+                at: writable(loaded, places[at][0], dtype, (rows,)) for at in range(start, end)
+            }
     return found
