@@ -34,10 +34,16 @@ fn lineage_levels_and_checkpoints_survive_a_crash() {
 
 #[test]
 fn running_action_carries_on_through_a_crash() {
+    assert_eq!(reads_through_a_crash(50_000), 8);
+    // The thread still has its copy of outputs as thin as these.
+    assert_eq!(reads_through_a_crash(1000), 4);
+}
+
+fn reads_through_a_crash(rows: u64) -> usize {
     let (mut store, read) = (Daemon::start(""), Counter::default());
     let (gate, reached) = (Arc::new(Barrier::new(2)), Counter::default());
     let inside = gate.clone();
-    let shuffled = read.source(&store, 4, 1000).cache().unwrap().shuffle(&["n"], 6).unwrap();
+    let shuffled = read.source(&store, 4, rows).cache().unwrap().shuffle(&["n"], 6).unwrap();
     let stall_once = move |table| {
         if reached.add() == 1 {
             (0..2).for_each(|_| _ = inside.wait());
@@ -47,13 +53,13 @@ fn running_action_carries_on_through_a_crash() {
     let dataset = shuffled.map_partitions(stall_once).cache().unwrap();
     store.set_threads(1.try_into().unwrap());
     thread::scope(|scope| {
-        scope.spawn(|| assert!(sorted(&dataset).into_iter().eq(0..4000)));
+        scope.spawn(|| assert!(sorted(&dataset).into_iter().eq(0..4 * rows)));
         gate.wait();
         store.process.kill().unwrap();
         gate.wait();
         store.start_again();
     });
-    assert_eq!(read.take(), 8);
+    read.take()
 }
 
 #[test]
