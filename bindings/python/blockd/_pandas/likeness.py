@@ -23,6 +23,11 @@ def likeness(column: Any) -> Any:
     if column.dtype != object or _is_modest(column.to_numpy(), (), set()):
         with suppress(*REFUSALS):
             guess = pa.array(column, from_pandas=True)
+            values = getattr(guess, "dictionary", None)
+            if isinstance(values, pa.ExtensionArray):
+                return pa.DictionaryArray.from_arrays(
+                    guess.indices, values.storage, ordered=guess.type.ordered
+                )
             # An extension type such as an interval's would be registered only where pandas is.
             is_extension = isinstance(guess.type, pa.ExtensionType)
             return guess.cast(guess.type.storage_type) if is_extension else guess
