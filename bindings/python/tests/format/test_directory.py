@@ -24,7 +24,8 @@ def test_the_golden_data_directory_opens_whole_wherever_it_is_moved(tmp_path):
                     assert str(store.info(f"{level}/{name}").level) == level
                     got = store.get(f"{level}/{name}", allow_pickle=True)
                     if name == "pandas":
-                        # It was put by pandas 3, where this is the default.
+                        # It was put by pandas 3, where these are the defaults.
+                        value["at"] = value["at"].dt.as_unit("us")
                         value.columns = value.columns.astype(
                             pd.StringDtype("pyarrow", na_value=np.nan)
                         )
