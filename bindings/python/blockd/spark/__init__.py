@@ -91,8 +91,8 @@ def _call(method: str, df: Any, *arguments: object) -> DataFrame:
     connector = hasattr(df, "_jdf") and getattr(session._jvm, f"{_PACKAGE}.Blockd")
     if not isinstance(connector, JavaClass):
         raise _errors.Invalid(
-            "this session has no blockd connector. Pass the builder of the process's first "
-            "session through blockd.spark.configure. Spark Connect is not supported."
+            "this SparkSession has no blockd connector. Pass the builder of the process's first "
+            "one through blockd.spark.configure. Spark Connect is not supported."
         )
     try:
         return DataFrame(getattr(connector, method)(df._jdf, *arguments), session)
