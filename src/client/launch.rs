@@ -73,8 +73,11 @@ fn spawn(mut command: Command) -> Result<(Child, PathBuf)> {
     }
     let mut complaint = Vec::new();
     stderr.read_to_end(&mut complaint)?;
-    child.wait()?;
-    Err(failed(String::from_utf8_lossy(&complaint).trim().trim_start_matches("blockd: ")))
+    let (status, complaint) = (child.wait()?, String::from_utf8_lossy(&complaint));
+    Err(match complaint.trim().trim_start_matches("blockd: ") {
+        "" => failed(&format!("it ended without a word ({status})")),
+        complaint => failed(complaint),
+    })
 }
 
 /// A daemon of this process's own. It stops cleanly when this is dropped, or the process dies.

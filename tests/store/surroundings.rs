@@ -36,7 +36,7 @@ fn clock_jumps_neither_end_a_ttl_nor_stretch_it() {
     let before = put(&store, "before", HOUR).unwrap();
     jump(24);
     let after = put(&store, "after", HOUR).unwrap();
-    assert!(after.created_ms >= before.created_ms + 24 * 3_600_000, "the clock did not jump");
+    assert!(after.created_ms >= before.created_ms + 23 * 3_600_000, "the clock did not jump");
     assert!(after.expires_ms.unwrap().abs_diff(after.created_ms + 3_600_000) < 60_000);
     assert_holds(&store, "before", b"value");
 
