@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// How long to poll for a reply from a daemon that is known to be awake.
-const SPIN: Duration = Duration::from_micros(60);
+const SPIN: Duration = Duration::from_micros(150);
 const MAX_IDLE_CONNECTIONS: usize = 16;
 
 pub fn unexpected() -> Error {

@@ -90,6 +90,7 @@ impl Calls {
                 .map(|done| if done { Reply::Done } else { Reply::NeedsCopy }),
             Request::Info { name } => server.info(name).map(|info| Reply::Infos(vec![info])),
             Request::List { prefix, after } => server.list(prefix, after).map(Reply::Infos),
+            Request::Names { prefix, after } => server.names(prefix, after).map(Reply::Names),
             Request::Stats => Ok(Reply::Stats(Box::new(store.stats()))),
             Request::Flush => store.flush().map(|()| Reply::Done),
             Request::Join { holder } => store

@@ -41,19 +41,22 @@ const LARGE_FRAME_PATIENCE: Duration = Duration::from_secs(5);
 static SPINNERS: LazyLock<AtomicUsize> =
     LazyLock::new(|| AtomicUsize::new(thread::available_parallelism().map_or(1, usize::from) / 2));
 
-struct SpinPermit;
+/// How many more connections may have long replies in their mailboxes, which keep the pages.
+static LONG_MAILBOXES: AtomicUsize = AtomicUsize::new(128);
 
-impl SpinPermit {
-    fn take() -> Option<Self> {
-        let taken =
-            SPINNERS.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1));
-        taken.ok().map(|_| Self)
+/// One of a count, until it is dropped.
+struct Permit(&'static AtomicUsize);
+
+impl Permit {
+    fn take(left: &'static AtomicUsize) -> Option<Self> {
+        let taken = left.fetch_update(Ordering::Relaxed, Ordering::Relaxed, |n| n.checked_sub(1));
+        taken.ok().map(|_| Self(left))
     }
 }
 
-impl Drop for SpinPermit {
+impl Drop for Permit {
     fn drop(&mut self) {
-        SPINNERS.fetch_add(1, Ordering::Relaxed);
+        self.0.fetch_add(1, Ordering::Relaxed);
     }
 }
 
@@ -88,7 +91,8 @@ pub struct Link {
     /// Polls in a row that came to nothing, as they do when the client is waiting for this core.
     wasted_polls: u32,
     polls_to_skip: u32,
-    listening: Option<SpinPermit>,
+    listening: Option<Permit>,
+    long_mailbox: Option<Permit>,
     turn: Option<Turn>,
     /// Sent since the client was last seen to have read everything.
     unread_fds: usize,
@@ -106,6 +110,7 @@ impl Link {
             wasted_polls: 0,
             polls_to_skip: 0,
             listening: None,
+            long_mailbox: None,
             turn: None,
             unread_fds: 0,
         }
@@ -155,11 +160,16 @@ impl Link {
         if let Some(mailbox) = &self.mailbox {
             let is_worth_it = self.client_is_quick && self.polls_to_skip == 0;
             self.polls_to_skip = self.polls_to_skip.saturating_sub(self.client_is_quick.into());
-            self.listening = is_worth_it.then(SpinPermit::take).flatten();
+            self.listening = is_worth_it.then(|| Permit::take(&SPINNERS)).flatten();
             if self.listening.is_some() {
                 mailbox.listen();
             }
-            posted = mailbox.post_reply(grant.files.is_empty().then_some(frame));
+            let is_long = frame[0].len() + frame[1].len() > Mailbox::SHORT_FRAME_BYTES;
+            if is_long && self.listening.is_some() && self.long_mailbox.is_none() {
+                self.long_mailbox = Permit::take(&LONG_MAILBOXES);
+            }
+            let suits = grant.files.is_empty() && (!is_long || self.long_mailbox.is_some());
+            posted = mailbox.post_reply(suits.then_some(frame));
         }
         if !posted {
             let fds: Vec<_> = grant.files.iter().map(|file| file.as_fd()).collect();

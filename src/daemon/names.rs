@@ -67,6 +67,11 @@ impl Server {
         }
     }
 
+    pub fn names(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>> {
+        let Some(cluster) = &self.cluster else { return self.store.names(prefix, after) };
+        Ok(cluster.list(prefix, after)?.into_iter().map(|info| info.name).collect())
+    }
+
     /// A peer's copy comes before the right to compute.
     pub fn look(
         &self,

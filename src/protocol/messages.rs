@@ -118,6 +118,11 @@ pub enum Request<'a> {
         id: Uuid,
         first: u32,
     },
+    /// As `List`, with nothing but the names.
+    Names {
+        prefix: &'a str,
+        after: Option<&'a str>,
+    },
 }
 
 impl Request<'_> {
@@ -135,7 +140,7 @@ impl Request<'_> {
                     | Unclaim { .. }
                     | Datasets(_)
             )
-            || matches!(self, Inquire(_))
+            || matches!(self, Inquire(_) | Names { .. })
     }
 }
 
@@ -227,6 +232,7 @@ pub enum Reply {
     Peers(Cluster),
     Report(Box<Report>),
     Locations(Vec<Option<Location>>),
+    Names(Vec<String>),
 }
 
 /// One value of a snapshot.

@@ -1,4 +1,4 @@
-//! A page of shared memory that carries small calls while both ends are awake, with no system
+//! Shared memory that carries small calls while both ends are awake, with no system
 //! call. Either end can fall back to the socket at any time; `format-spec/protocol.md` has the
 //! rules.
 
@@ -14,11 +14,11 @@ use std::{
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::SealFlags;
 
-/// Each direction has a state word, a length word and then a frame.
-const HALF_BYTES: usize = 8 << 10;
-const FRAME_OFFSET: usize = 8;
+/// Each half has a state word, a length word and then a frame. A reply may hold any inline value.
 const REQUEST_HALF: usize = 0;
-const REPLY_HALF: usize = HALF_BYTES;
+const REPLY_HALF: usize = 8 << 10;
+const FILE_BYTES: usize = 80 << 10;
+const FRAME_OFFSET: usize = 8;
 
 // States of the request half.
 const CLOSED: u32 = 0;
@@ -47,23 +47,23 @@ pub enum Answer {
 pub struct Mailbox(MmapRaw);
 
 impl Mailbox {
-    /// The longest frame that it carries.
-    pub const FRAME_BYTES: usize = HALF_BYTES - FRAME_OFFSET;
+    /// The longest request. The pages of a longer reply cost nothing until there has been one.
+    pub const SHORT_FRAME_BYTES: usize = room_in(REQUEST_HALF);
 
     /// A new mailbox, and the file to send to the daemon.
     pub fn create() -> io::Result<(Self, File)> {
-        let file = super::sealed_memfd("blockd-mailbox", 2 * HALF_BYTES as u64)?;
+        let file = super::sealed_memfd("blockd-mailbox", FILE_BYTES as u64)?;
         Ok((Self(MmapRaw::map_raw(&file)?), file))
     }
 
     /// The mailbox that a client sent.
     pub fn open(file: BorrowedFd) -> io::Result<Self> {
         if !rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
-            || rustix::fs::fstat(file)?.st_size != 2 * HALF_BYTES as i64
+            || rustix::fs::fstat(file)?.st_size != FILE_BYTES as i64
         {
-            return Err(io::Error::other("the mailbox is not a sealed memfd of 16 KiB"));
+            return Err(io::Error::other("the mailbox is not a sealed memfd of 80 KiB"));
         }
-        Ok(Self(MmapOptions::new().len(2 * HALF_BYTES).map_raw(&file)?))
+        Ok(Self(MmapOptions::new().len(FILE_BYTES).map_raw(&file)?))
     }
 
     /// Client: starts a call. Unless the frame is then here, it must go by the socket.
@@ -126,7 +126,8 @@ impl Mailbox {
 
     /// Daemon: ends a call. If this returns false, the frame must go by the socket.
     pub fn post_reply(&self, frame: Option<[&[u8]; 2]>) -> bool {
-        let fits = frame.is_some_and(|frame| self.write(REPLY_HALF, frame));
+        let is_awaited = self.word(REPLY_HALF).load(Ordering::Relaxed) != SLEEPING;
+        let fits = is_awaited && frame.is_some_and(|frame| self.write(REPLY_HALF, frame));
         change(self.word(REPLY_HALF), WAITING, if fits { READY } else { ON_SOCKET }) && fits
     }
 
@@ -137,7 +138,7 @@ impl Mailbox {
 
     fn write(&self, half: usize, [head, payload]: [&[u8]; 2]) -> bool {
         let len = head.len() + payload.len();
-        if len > Self::FRAME_BYTES {
+        if len > room_in(half) {
             return false;
         }
         // SAFETY: `len` fits in the half, which the peer reads only after the state has changed.
@@ -151,7 +152,7 @@ impl Mailbox {
     }
 
     fn read(&self, half: usize, out: &mut Vec<u8>, offset: usize) -> usize {
-        let len = (self.word(half + 4).load(Ordering::Relaxed) as usize).min(Self::FRAME_BYTES);
+        let len = (self.word(half + 4).load(Ordering::Relaxed) as usize).min(room_in(half));
         out.resize(out.len().max(offset + len), 0);
         // SAFETY: `len` fits in the half and in `out`. The bytes are copied once, before anything
         // looks at them, so a peer that breaks the rules can only garble its own frame.
@@ -161,6 +162,10 @@ impl Mailbox {
         }
         len
     }
+}
+
+const fn room_in(half: usize) -> usize {
+    (if half == REQUEST_HALF { REPLY_HALF } else { FILE_BYTES }) - half - FRAME_OFFSET
 }
 
 fn change(word: &AtomicU32, from: u32, to: u32) -> bool {

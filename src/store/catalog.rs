@@ -27,7 +27,7 @@ use super::{
     tiers::disk,
     watermark::Watermark,
 };
-use crate::types::{Error, ErrorKind, Meta, Result};
+use crate::types::{Error, ErrorKind, Meta, Result, limits::BATCH_FRAME_BYTES};
 
 pub const DATASET: u8 = b'd';
 pub const NAME: u8 = b'n';
@@ -242,17 +242,18 @@ impl Catalog {
         })
     }
 
-    /// Up to `limit` names that have `prefix`, in order.
+    /// Up to `limit` names that have `prefix`, in order, and fewer if they are long.
     pub fn names(&self, prefix: &str, after: Option<&str>, limit: usize) -> Result<Vec<String>> {
-        let mut names = Vec::new();
+        let (mut names, mut bytes) = (Vec::new(), 0);
         // Computed blocks sort first, and are listed only when asked for.
         let first = if prefix.is_empty() { "\x01" } else { prefix };
         self.scan(NAME, after.unwrap_or(first).as_bytes(), |name, _| {
             let name = name_of(name)?;
             if name.starts_with(prefix) && Some(name) != after {
                 names.push(name.to_owned());
+                bytes += name.len();
             }
-            Ok(name.starts_with(prefix) && names.len() < limit)
+            Ok(name.starts_with(prefix) && names.len() < limit && bytes < BATCH_FRAME_BYTES)
         })?;
         Ok(names)
     }

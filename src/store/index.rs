@@ -154,13 +154,28 @@ impl Index {
         self.nodes.get(name).map_or(0, |node| node.usage().uses.saturating_sub(1))
     }
 
-    /// As [`Self::get`] for each name, and counts as a use.
+    /// As [`Self::get`] for each name, and several times quicker for many.
+    pub fn get_all(&self, names: &[impl AsRef<str>]) -> Vec<Option<&Entry>> {
+        self.visit(names, |_| ())
+    }
+
+    /// As [`Self::get_all`], and counts as a use.
     pub fn touch(&self, names: &[&str]) -> Vec<Option<&Entry>> {
+        self.visit(names, |node| {
+            if node.entry.meta.level.use_disk() || node.entry.role != Role::Value {
+                iter::zip(&node.clocks, self.tick(&node.entry))
+                    .for_each(|(clock, now)| clock.store(now, Ordering::Relaxed));
+                node.uses.fetch_add(1, Ordering::Relaxed);
+            }
+        })
+    }
+
+    fn visit(&self, names: &[impl AsRef<str>], found: impl Fn(&Node)) -> Vec<Option<&Entry>> {
         let mut entries = Vec::with_capacity(names.len());
         for names in names.chunks(LOOKUP_GROUP) {
             let mut hashes = [0; LOOKUP_GROUP];
             iter::zip(&mut hashes, names)
-                .for_each(|(hash, name)| *hash = self.nodes.hasher().hash_one(name));
+                .for_each(|(hash, name)| *hash = self.nodes.hasher().hash_one(name.as_ref()));
             // A lookup is three cache misses in a row. Taken a step at a time, a group's overlap.
             if names.len() > 1 {
                 let positions =
@@ -172,13 +187,10 @@ impl Index {
                     })
                 }));
             }
-            entries.extend(iter::zip(hashes, names).map(|(hash, &name)| {
-                let (_, node) = self.nodes.raw_entry_v1().from_key_hashed_nocheck(hash, name)?;
-                if node.entry.meta.level.use_disk() || node.entry.role != Role::Value {
-                    iter::zip(&node.clocks, self.tick(&node.entry))
-                        .for_each(|(clock, now)| clock.store(now, Ordering::Relaxed));
-                    node.uses.fetch_add(1, Ordering::Relaxed);
-                }
+            entries.extend(iter::zip(hashes, names).map(|(hash, name)| {
+                let (_, node) =
+                    self.nodes.raw_entry_v1().from_key_hashed_nocheck(hash, name.as_ref())?;
+                found(node);
                 Some(&node.entry)
             }));
         }

@@ -1,6 +1,8 @@
 //! Takes heads and copies from the cluster, unless what is here is newer.
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
+
+use foldhash::HashMap;
 
 use super::{
     Staged, Store,

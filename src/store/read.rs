@@ -25,6 +25,7 @@ use crate::{
 /// As many as stay in the cache until they are sent.
 const PREFETCHED_VALUES: usize = 256;
 const LIST_PAGE_NAMES: usize = 1000;
+const BARE_PAGE_NAMES: usize = 8192;
 
 /// One version of a name. Its bytes stay as they are for as long as this does.
 pub struct Held {
@@ -230,11 +231,34 @@ impl Store {
 
     /// The next names with a prefix, in order. It is empty only when there are no more.
     pub fn list(&self, prefix: &str, after: Option<&str>) -> Result<Vec<Info>> {
+        self.page(prefix, after, LIST_PAGE_NAMES, |names| {
+            names.iter().filter_map(|name| self.info(name).ok()).collect()
+        })
+    }
+
+    /// As [`Self::list`], with nothing but the names.
+    pub fn names(&self, prefix: &str, after: Option<&str>) -> Result<Vec<String>> {
+        self.page(prefix, after, BARE_PAGE_NAMES, |mut names| {
+            let index = self.index.read();
+            let mut entries = index.get_all(&names).into_iter();
+            names.retain(|_| entries.next().flatten().is_some_and(|entry| self.is_live(entry)));
+            names
+        })
+    }
+
+    /// What `describe` makes of the first page of the catalog that it makes anything of.
+    fn page<T>(
+        &self,
+        prefix: &str,
+        after: Option<&str>,
+        limit: usize,
+        describe: impl Fn(Vec<String>) -> Vec<T>,
+    ) -> Result<Vec<T>> {
         let mut after = after.map(str::to_owned);
         loop {
-            let names = self.catalog.names(prefix, after.as_deref(), LIST_PAGE_NAMES)?;
-            let page: Vec<_> = names.iter().filter_map(|name| self.info(name).ok()).collect();
-            after = names.into_iter().next_back();
+            let names = self.catalog.names(prefix, after.as_deref(), limit)?;
+            after = names.last().cloned();
+            let page = describe(names);
             if after.is_none() || !page.is_empty() {
                 return Ok(page);
             }

@@ -139,6 +139,7 @@ impl Storage {
 
     /// Pooled pages count against the budget too, so they make way for anything else.
     pub fn keep_pool_in_budget(&self) {
+        self.slots.keep_gaps_within(self.ledger.account(Tier::Memory).free());
         self.memory.trim(self.room_for_pool());
     }
 

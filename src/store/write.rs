@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use foldhash::HashSet;
+use foldhash::{HashSet, HashSetExt};
 
 use super::{
     Draft, Store,
@@ -339,8 +339,10 @@ impl Store {
         if index.bytes() + staged.iter().map(bytes).sum::<u64>() <= INDEX_ALLOWANCE_BYTES {
             return Ok(None);
         }
-        let before = |name: &str| index.get(name).map_or(0, |old| index_bytes(name, old));
-        let growth = staged.iter().map(|staged| bytes(staged).saturating_sub(before(&staged.name)));
+        let olds = index.get_all(&Vec::from_iter(staged.iter().map(Staged::name)));
+        let growth = staged.iter().zip(olds).map(|(staged, old)| {
+            bytes(staged).saturating_sub(old.map_or(0, |old| index_bytes(&staged.name, old)))
+        });
         let growth = growth.sum();
         drop(index);
         let Some(Staged { name, entry, .. }) = staged.first() else { return Ok(None) };
@@ -349,12 +351,11 @@ impl Store {
 
     /// Returns how many of the names existed.
     pub fn delete(&self, names: &[&str]) -> Result<usize> {
-        let mut existed = HashSet::<&&str>::default();
+        let mut existed = HashSet::<&&str>::with_capacity(names.len());
         self.commit(|index| {
             self.check_open()?;
-            existed.extend(
-                names.iter().filter(|name| index.get(name).is_some_and(|e| self.is_live(e))),
-            );
+            let found = names.iter().zip(index.get_all(names));
+            existed.extend(found.filter_map(|(name, old)| self.is_live(old?).then_some(name)));
             Ok(names.iter().map(|&name| (name.into(), None)).collect())
         })?;
         Ok(existed.len())

@@ -133,7 +133,7 @@ impl Client {
     fn names(&self, py: Python, prefix: &str) -> PyResult<Vec<String>> {
         detached(py, || {
             read_names(&self.0, prefix);
-            Ok(self.0.list(prefix)?.into_iter().map(|info| info.name).collect())
+            self.0.names(prefix)
         })
     }
 

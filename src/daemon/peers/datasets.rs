@@ -1,6 +1,6 @@
 //! Changes to datasets and their partitions that reach other daemons.
 
-use super::Cluster;
+use super::{Cluster, stage::Load};
 use crate::{
     protocol::{
         BlockId, DatasetRequest, Mode,
@@ -29,7 +29,8 @@ impl Cluster {
             let Some(head) = poll.own(0) else { continue };
             let wanted = usize::from(head.meta.level.replication()).min(poll.ballots.len()) - 1;
             let heads = vec![(name, head.clone())];
-            let (calls, _) = self.stage(&poll, &heads, &[copy], wanted);
+            let load = Load { heads: &heads, copies: &[copy], installs: false };
+            let (calls, _) = self.stage(&poll, &load, wanted)?;
             let ask = Ask::Install { heads, is_new: true };
             for mut call in calls {
                 if call.ask(&poll.view, &ask).is_ok() {

@@ -130,6 +130,8 @@ pub struct Call<'a> {
     pub wire: Wire,
     /// It has been idle, and its peer may have restarted since.
     is_old: bool,
+    /// Its next request has been sent ahead, and only the answer is left.
+    pub has_asked: bool,
     asked_at: Instant,
 }
 
@@ -143,11 +145,15 @@ impl Call<'_> {
         self.link().failed(&cause, self.asked_at)
     }
 
-    pub fn send(&mut self, view: &View, ask: &Ask) -> io::Result<()> {
+    /// Starts the time that the peer has for a request.
+    pub fn prepare(&mut self, ask: &Ask) -> io::Result<()> {
         self.asked_at = Instant::now();
         let is_quick = matches!(ask, Ask::Heads(_) | Ask::Nudge { .. });
-        self.wire.set_patience(Some(if is_quick { QUICK } else { SLOW }))?;
-        peers::send(&mut self.wire, &(view, ask))
+        self.wire.set_patience(Some(if is_quick { QUICK } else { SLOW }))
+    }
+
+    fn send(&mut self, view: &View, ask: &Ask) -> io::Result<()> {
+        self.prepare(ask).and_then(|()| peers::send(&mut self.wire, &(view, ask)))
     }
 
     pub fn receive(&mut self) -> io::Result<Answer> {
@@ -173,7 +179,7 @@ impl Call<'_> {
     }
 
     pub fn ask(&mut self, view: &View, ask: &Ask) -> Result<Answer> {
-        let sent = self.send(view, ask);
+        let sent = if std::mem::take(&mut self.has_asked) { Ok(()) } else { self.send(view, ask) };
         self.answer(view, ask, sent)
     }
 
@@ -199,6 +205,7 @@ impl Cluster {
                 member,
                 wire,
                 is_old: true,
+                has_asked: false,
                 asked_at: Instant::now(),
             });
         }
@@ -221,7 +228,7 @@ impl Cluster {
             tracing::info!("the peer {} is up", link.address);
             link.watcher.ring();
         }
-        Ok(Call { cluster: self, member, wire, is_old: false, asked_at })
+        Ok(Call { cluster: self, member, wire, is_old: false, has_asked: false, asked_at })
     }
 
     /// One request with no body, to any member.

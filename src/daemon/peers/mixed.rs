@@ -38,7 +38,7 @@ impl Cluster {
         let meta = Meta { level: staged[0].level(), ..old.meta };
         let moves = old.moves.map(|moves| moves.saturating_add(1));
         let mut heads = vec![(name.to_owned(), Head { meta, moves, ..old.clone() })];
-        let calls = self.stage_every_copy(&poll, &heads, &staged)?;
+        let calls = self.stage_every_copy(&poll, &heads, &staged, false)?;
         // That may have taken long. A write that this poll misses is almost surely after the stamp.
         let stamp = self.next_stamp();
         if self.movable(&self.poll(&[name]), name, version)?.is_none() {

@@ -12,6 +12,7 @@ mod poll;
 mod read;
 mod repair;
 mod serve;
+mod stage;
 mod survey;
 mod tls;
 mod unplugged;

@@ -63,6 +63,8 @@ pub struct Visit<'a> {
     cluster: &'a Cluster,
     member: usize,
     staged: Vec<Staged>,
+    /// A copy has been refused, so an `Install` that was sent ahead would lack its bytes.
+    is_incomplete: bool,
 }
 
 impl Cluster {
@@ -114,7 +116,7 @@ impl Cluster {
         peers::send(wire, &self.greeting())?;
         let member = member?;
         self.links[member].heard_from();
-        Ok(Visit { cluster: self, member, staged: Vec::new() })
+        Ok(Visit { cluster: self, member, staged: Vec::new(), is_incomplete: false })
     }
 
     /// Answers what has no body, for a peer or for this daemon itself.
@@ -216,10 +218,16 @@ impl Visit<'_> {
         let answer = match ask {
             Ask::Stage { name, head, body } => {
                 let staged = cluster.import(&name, &head, body, false, wire)?;
-                check_batch_len(self.staged.len() + 1).and(staged).map(|staged| {
+                let staged = check_batch_len(self.staged.len() + 1).and(staged);
+                self.is_incomplete |= staged.is_err();
+                staged.map(|staged| {
                     self.staged.push(staged);
                     Answer::Done
                 })
+            }
+            Ask::Install { .. } if self.is_incomplete => {
+                (self.staged, self.is_incomplete) = Default::default();
+                Err(Error::invalid("one of its copies was refused"))
             }
             Ask::Fetch { name, head } => (cluster.store.sound_copy(&name, &head, &cluster.origin))
                 .map(|found| Answer::Body(copy.insert(found).body())),

@@ -40,6 +40,7 @@ impl<T: Read + Write + Send> Duplex for T {}
 pub struct Wire {
     stream: Box<dyn Duplex>,
     pub socket: Arc<TcpStream>,
+    patience: Option<Duration>,
 }
 
 impl Tls {
@@ -106,14 +107,18 @@ impl Wire {
         let socket = Arc::new(socket);
         let stream =
             encrypt(Socket(BufReader::with_capacity(BUFFER_BYTES, Shared(socket.clone()))));
-        let wire = Self { stream, socket };
+        let mut wire = Self { stream, socket, patience: None };
         wire.set_patience(Some(patience)).map(|()| wire)
     }
 
     /// How long a read or a write may go without progress.
-    pub fn set_patience(&self, patience: Option<Duration>) -> io::Result<()> {
-        self.socket.set_read_timeout(patience)?;
-        self.socket.set_write_timeout(patience)
+    pub fn set_patience(&mut self, patience: Option<Duration>) -> io::Result<()> {
+        if patience != self.patience {
+            self.socket.set_read_timeout(patience)?;
+            self.socket.set_write_timeout(patience)?;
+            self.patience = patience;
+        }
+        Ok(())
     }
 }
 

@@ -19,9 +19,9 @@ use super::{
 use crate::{
     protocol::{
         COMPUTED_PREFIX, Mode, check_name,
-        peers::{Answer, Ask, DELETE_KEPT, Head, Stamp, Subject, View},
+        peers::{Ask, DELETE_KEPT, Head, Stamp, Subject},
     },
-    store::{Copy, Staged},
+    store::Staged,
     types::{Error, ErrorKind, Kind, Level, Meta, Result, units::millis},
 };
 
@@ -30,6 +30,9 @@ const MISSED_DELETE_KEPT: Duration = Duration::from_secs(3600);
 
 /// No clock is this far ahead. Such a version might leave no later one for the next write.
 const MAX_LEAD: Duration = Duration::from_secs(200 * 365 * 86_400);
+
+/// The most that is sent with its stamp already on it.
+const MAX_BRIEF_BYTES: u64 = 1 << 20;
 
 /// How long a write waits for members that have just met to trust each other. Until they do, the
 /// loss of one would leave the others unable to answer.
@@ -132,66 +135,24 @@ impl Cluster {
         self.check_writable(&poll, names)?;
         let head = |one: &Staged| (one.name().to_owned(), self.store.head_of_staged(one));
         let mut heads: Vec<_> = staged.iter().map(head).collect();
-        let calls = self.stage_every_copy(&poll, &heads, &staged)?;
-        let stamp = self.next_stamp();
-        for (_, head) in &mut heads {
-            (head.meta.version, head.moves) = (stamp.version, Some(stamp.moves));
+        let stamp = |heads: &mut [(String, Head)]| {
+            let Stamp { version, moves } = self.next_stamp();
+            for (_, head) in heads {
+                (head.meta.version, head.moves) = (version, Some(moves));
+            }
+        };
+        // A lone holder has no other to wait for, so it can be told at once to install. A stamp
+        // must be recent when it arrives, which rules that out for a long transfer.
+        let bytes: u64 = staged.iter().map(|one| one.copy().body().len).sum();
+        let installs = staged[0].level().replication() == 2 && bytes <= MAX_BRIEF_BYTES;
+        if installs {
+            stamp(&mut heads);
+        }
+        let calls = self.stage_every_copy(&poll, &heads, &staged, installs)?;
+        if !installs {
+            stamp(&mut heads);
         }
         self.install(&poll, heads, calls, Some(staged))
-    }
-
-    /// Sends the values to as many peers as their level takes, or fails.
-    pub(super) fn stage_every_copy(
-        &self,
-        poll: &Poll,
-        heads: &[(String, Head)],
-        staged: &[Staged],
-    ) -> Result<Vec<Call<'_>>> {
-        let (level, copies) = (staged[0].level(), Vec::from_iter(staged.iter().map(Staged::copy)));
-        let wanted = usize::from(level.replication()) - 1;
-        let (calls, refusal) = self.stage(poll, heads, &copies, wanted);
-        if calls.len() == wanted {
-            return Ok(calls);
-        }
-        let what = format!("cannot store {:?} at {level}", heads[0].0);
-        Err(match refusal {
-            Some(cause) if cause.kind() == ErrorKind::StoreFull => cause,
-            Some(cause) => Error::new(ErrorKind::NotEnoughReplicas, format!("{what}: {cause}")),
-            None => poll.refusal(ErrorKind::NotEnoughReplicas, what),
-        })
-    }
-
-    /// Sends the copies to `wanted` peers. Returns those that took them, and why the last other
-    /// refused.
-    ///
-    /// Each gets all of them, since it will install all of their heads at once.
-    pub(super) fn stage(
-        &self,
-        poll: &Poll,
-        heads: &[(String, Head)],
-        copies: &[Copy],
-        wanted: usize,
-    ) -> (Vec<Call<'_>>, Option<Error>) {
-        let peers = self.ranked(&heads[0].0, poll.voters().filter(|&member| member != self.me));
-        let (mut calls, mut refusal) = (Vec::new(), None);
-        for (tried, &member) in peers.iter().enumerate() {
-            if calls.len() == wanted || calls.len() + peers.len() - tried < wanted {
-                break;
-            }
-            let staged = self.call(member).and_then(|mut call| {
-                for ((name, head), copy) in heads.iter().zip(copies) {
-                    let ask =
-                        Ask::Stage { name: name.clone(), head: head.clone(), body: copy.body() };
-                    send_copy(&mut call, &poll.view, &ask, copy)?;
-                }
-                Ok(call)
-            });
-            match staged {
-                Ok(call) => calls.push(call),
-                Err(cause) => refusal = Some(cause),
-            }
-        }
-        (calls, refusal)
     }
 
     /// Installs heads on the peers that have staged bytes, then here unless there is no `staged`,
@@ -217,14 +178,9 @@ impl Cluster {
                 Err(cause) => failure = Some(cause),
             }
         }
-        let unsure = |cause: Error| {
-            self.nudge_all();
-            let message = format!("the change may or may not have been made: {cause}");
-            Error::new(ErrorKind::Unavailable, message)
-        };
         if let Some(mut staged) = staged {
             match self.answer(ask.clone(), &mut staged) {
-                Err(cause) if has_holders => return Err(unsure(cause)),
+                Err(cause) if has_holders => return Err(self.unsure(cause)),
                 installed => installed?,
             };
         }
@@ -250,7 +206,13 @@ impl Cluster {
         let changed = || Error::new(ErrorKind::Unavailable, "the members have just changed");
         let lacks_quorum = missed.filter(|_| taken < write_quorum(poll.members()));
         (failure.or(lacks_quorum).or((poll.view != self.view()).then(changed)))
-            .map_or(Ok(()), |cause| Err(unsure(cause)))
+            .map_or(Ok(()), |cause| Err(self.unsure(cause)))
+    }
+
+    pub(super) fn unsure(&self, cause: Error) -> Error {
+        self.nudge_all();
+        let message = format!("the change may or may not have been made: {cause}");
+        Error::new(ErrorKind::Unavailable, message)
     }
 
     /// Deletes the names from every member. Returns how many existed.
@@ -304,20 +266,5 @@ pub fn deletion(poll: &Poll, Stamp { version, moves }: Stamp, created_ms: u64) -
         expires_ms: Some(millis(now() + kept)),
         has_copy: false,
         subject: Subject::Deleted,
-    }
-}
-
-fn send_copy(call: &mut Call, view: &View, ask: &Ask, copy: &Copy) -> Result<()> {
-    let mut send = || {
-        call.send(view, ask)?;
-        copy.export(&mut call.wire)?;
-        call.receive()
-    };
-    match send() {
-        Ok(Answer::Failed(cause)) => {
-            Err(Error::new(cause.kind(), format!("on {}, {cause}", call.link().address)))
-        }
-        Ok(_) => Ok(()),
-        Err(cause) => Err(call.fail(cause)),
     }
 }
