@@ -9,7 +9,7 @@ import org.apache.spark.unsafe.types.{BinaryView, CalendarInterval, TimestampNan
  * A column that is valid only until the next batch. It must not be an `ArrowColumnVector`: Spark
  * keeps those while it reads on, as it does around a Python function.
  */
-private[blockd] class Lent(column: ColumnVector) extends ColumnVector(column.dataType) {
+private[blockd] final class Lent(column: ColumnVector) extends ColumnVector(column.dataType) {
   def close(): Unit = ()
   def hasNull: Boolean = column.hasNull
   def numNulls: Int = column.numNulls

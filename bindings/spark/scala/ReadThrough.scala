@@ -21,13 +21,14 @@ private[blockd] final class ReadThrough(
     private val standsAlone: Boolean
 ) extends RDD[ColumnarBatch](version.source.context, if (standsAlone) Nil else Seq(new OneToOneDependency(version.source))) {
   private val (source, part, state) = (version.source, version.part, version.state)
+  private val selection = new Selection(schema, columns)
 
   protected def getPartitions: Array[Partition] = source.partitions.map(own => Piece(own.index, own))
 
   override protected def getPreferredLocations(piece: Partition): Seq[String] = version.hosts(piece.index)
 
   def compute(piece: Partition, task: TaskContext): Iterator[ColumnarBatch] = {
-    def open() = if (state.isStored) Batches.open(part(piece.index), columns, StructType(columns.map(schema(_)))) else None
+    def open() = if (state.isStored) selection.open(part(piece.index)) else None
     def newFeed() = new Feed(schema, source.iterator(piece.asInstanceOf[Piece].ofSource, task), () => ())
     def lost() = new BlockdException("Lost",
       s"""partition ${piece.index} was lost after this query was planned. Build the query again, as select("*") does.""")

@@ -86,12 +86,13 @@ private final class Stored(val name: String, override val schema: StructType, lo
 
     // A struct is read whole, whichever of its fields are wanted.
     def pruneColumns(required: StructType): Unit = columns = stored.indices.filter(at => required.names.contains(stored(at).name))
-    def build(): Scan = StoredScan(Stored.this, columns, StructType(columns.map(stored(_))))
+    def build(): Scan = StoredScan(Stored.this, columns)(new Selection(stored, columns))
   }
 }
 
-private final case class StoredScan(table: Stored, columns: Seq[Int], readSchema: StructType)
+private final case class StoredScan(table: Stored, columns: Seq[Int])(selection: Selection)
     extends Batch with SupportsReportStatistics {
+  def readSchema(): StructType = selection.schema
   override def description(): String = s"blockd ${table.name}"
   override def toBatch: Batch = this
   override def columnarSupportMode(): Scan.ColumnarSupportMode = Scan.ColumnarSupportMode.SUPPORTED
@@ -105,19 +106,19 @@ private final case class StoredScan(table: Stored, columns: Seq[Int], readSchema
     table.content.get("parts").elements.asScala
       .map(part => StoredPart(part.get("part").toString, Version.hosts(part).toArray)).toArray
 
-  def createReaderFactory(): PartitionReaderFactory = new StoredReaders(table.name, columns, readSchema)
+  def createReaderFactory(): PartitionReaderFactory = new StoredReaders(table.name, selection)
 }
 
 private final case class StoredPart(part: String, override val preferredLocations: Array[String]) extends InputPartition
 
-private final class StoredReaders(name: String, columns: Seq[Int], schema: StructType) extends PartitionReaderFactory {
+private final class StoredReaders(name: String, selection: Selection) extends PartitionReaderFactory {
   override def supportColumnarReads(partition: InputPartition): Boolean = true
 
   def createReader(partition: InputPartition): PartitionReader[InternalRow] =
     throw new IllegalStateException("a scan of blockd is always columnar")
 
   override def createColumnarReader(partition: InputPartition): PartitionReader[ColumnarBatch] = new PartitionReader[ColumnarBatch] {
-    private val batches = Batches.open(partition.asInstanceOf[StoredPart].part, columns, schema)
+    private val batches = selection.open(partition.asInstanceOf[StoredPart].part)
       .getOrElse(throw new BlockdException("Lost", s"""a partition of "$name" is lost or out of reach. Write it again."""))
     private var batch: ColumnarBatch = _
 
