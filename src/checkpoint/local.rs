@@ -3,10 +3,7 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Write},
-    os::{
-        fd::AsRawFd,
-        unix::fs::{FileExt, MetadataExt},
-    },
+    os::unix::fs::{FileExt, MetadataExt},
     path::{self, Path, PathBuf},
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
@@ -17,6 +14,7 @@ use super::{
 };
 use crate::{
     codec::ReadAt,
+    shm::Writeback,
     types::{Error, ErrorKind, Result, paths::expand_home},
 };
 
@@ -27,9 +25,6 @@ const WRITE_BUFFER_BYTES: usize = 256 << 10;
 const UNFINISHED_FILE: &str = "unfinished";
 
 const ATTEMPT_SUFFIX: &str = ".attempt";
-
-/// The disk is set to work after this much, so that little is left for the final sync.
-const WRITEBACK_BYTES: u64 = 1 << 20;
 
 /// Makes `path` hold `bytes`, durably. After a crash it holds them all, or what it held before.
 ///
@@ -156,12 +151,10 @@ impl Directory for Local {
 
     fn write(&self, name: &str, write: Writing) -> Result<()> {
         let file = File::create(self.path.join(name))?;
-        let mut out = BufWriter::with_capacity(
-            WRITE_BUFFER_BYTES,
-            Writeback { file, written_bytes: 0, started_bytes: 0 },
-        );
+        let mut out = BufWriter::with_capacity(WRITE_BUFFER_BYTES, Writeback::new(&file));
         write(&mut out)?;
-        self.sync_earlier(Some(out.into_inner().map_err(io::IntoInnerError::into_error)?.file))
+        out.into_inner().map_err(io::IntoInnerError::into_error)?;
+        self.sync_earlier(Some(file))
     }
 
     fn write_whole(&self, name: &str, write: Writing) -> Result<()> {
@@ -229,33 +222,5 @@ fn damage(error: io::Error) -> Error {
         io::ErrorKind::NotFound => directory::missing(),
         io::ErrorKind::UnexpectedEof => directory::cut_short(),
         _ => error.into(),
-    }
-}
-
-/// A file whose bytes start on their way to the disk as they are written.
-struct Writeback {
-    file: File,
-    written_bytes: u64,
-    started_bytes: u64,
-}
-
-impl Write for Writeback {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let len = self.file.write(bytes)?;
-        self.written_bytes += len as u64;
-        // A page that is still being filled would be written twice.
-        let (start, end) =
-            (self.started_bytes, self.written_bytes / WRITEBACK_BYTES * WRITEBACK_BYTES);
-        if end > start {
-            let (file, flags) = (self.file.as_raw_fd(), libc::SYNC_FILE_RANGE_WRITE);
-            // SAFETY: the call takes no pointers. It is only a hint: the sync reports any failure.
-            unsafe { libc::sync_file_range(file, start as _, (end - start) as _, flags) };
-            self.started_bytes = end;
-        }
-        Ok(len)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        self.file.flush()
     }
 }

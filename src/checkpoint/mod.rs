@@ -37,3 +37,5 @@ pub use partitions::{PartitionWriter, write_part};
 pub use read::Checkpoint;
 pub use report::{ColumnReport, PartReport, Report};
 pub use write::{Options, write_bytes, write_table};
+
+pub use crate::shm::Writeback;

@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     protocol::{Body, Reply, Request},
-    shm::{Extent, FRAME_BYTES, Mapping, copy_pieces, fork::PrivateFd},
+    shm::{Extent, FRAME_BYTES, Mapping, copy_pieces, fork::PrivateFd, preallocate},
     types::{
         Error, ErrorKind, Level, Result, Tier, check_interrupt, limits::MAX_INLINE_BYTES, parallel,
     },
@@ -299,6 +299,7 @@ fn write_to_file(
     }
     parallel::pool().in_place_scope(|scope| {
         scope.spawn(move |_| checksum());
+        preallocate(file, extent.offset + region.filled, len);
         write()
     })
 }

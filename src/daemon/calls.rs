@@ -5,7 +5,7 @@ use std::{collections::VecDeque, io, iter, mem, sync::Arc, time::Duration};
 use super::{link::Link, server::Server};
 use crate::{
     protocol::{Body, Caller, Item, Place, RESTING_BUFFER_BYTES, Reply, Request},
-    store::{Content, Draft, Grant, Held, Staged},
+    store::{Content, Draft, Grant, Held, ReadAhead, Staged},
     types::{
         Error, Result,
         limits::{BATCH_FRAME_BYTES, MAX_INLINE_BYTES, check_batch_len, check_batch_name_bytes},
@@ -151,10 +151,12 @@ impl Calls {
         if values.capacity() > 1 {
             self.payload.reserve(BATCH_FRAME_BYTES + MAX_INLINE_BYTES);
         }
+        let mut ahead = ReadAhead::default();
         for (name, held) in snapshot.take(MAX_REPLY_VALUES) {
             let (name, mut is_last) = (name.as_ref(), false);
             values.push(held.and_then(|mut held| {
-                let (found, files) = self.server.store.offer(name, &mut held, &mut self.payload)?;
+                let (found, files) =
+                    self.server.store.offer(name, &mut held, &mut self.payload, &mut ahead)?;
                 is_last = !matches!(found.place, Place::Inline);
                 *grant = files;
                 Ok(found)

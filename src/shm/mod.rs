@@ -9,6 +9,7 @@ pub mod pin;
 pub mod process;
 #[cfg(feature = "daemon")]
 mod segment;
+mod writeback;
 
 use std::fs::File;
 
@@ -16,8 +17,9 @@ pub use copy::{copy_pieces, zero};
 pub use mailbox::{Answer, Mailbox};
 pub use mapping::{Extent, Mapping};
 use rustix::fs::{MemfdFlags, Mode, SealFlags};
-#[cfg(feature = "daemon")]
 pub use segment::{Arena, Segment, punch};
+#[cfg(feature = "daemon")]
+pub use writeback::{Writeback, preallocate};
 
 /// The size of a huge page, and the unit in which memory is taken from the system.
 pub const FRAME_BYTES: u64 = 2 << 20;

@@ -18,7 +18,7 @@ use super::{
     tiers::{
         disk::{self, Address},
         memory::Ranges,
-        off_heap::BlockFile,
+        off_heap::{BlockFile, ReadAhead},
         pins::Grant,
         slots::Slot,
     },
@@ -132,6 +132,15 @@ impl Block {
 
     /// Readies the block for a reader. A small one is appended to `payload`, unless this fails.
     pub fn offer(&self, payload: &mut Vec<u8>) -> Result<(protocol::Place, Grant)> {
+        self.offer_next(payload, &mut ReadAhead::default())
+    }
+
+    /// As [`Self::offer`], for one of a snapshot.
+    pub fn offer_next(
+        &self,
+        payload: &mut Vec<u8>,
+        ahead: &mut ReadAhead,
+    ) -> Result<(protocol::Place, Grant)> {
         let Storage { memory, slots, off_heap, disk, .. } = &*self.storage;
         let mapped = |Grant { files, extents }| {
             (protocol::Place::Mapped(extents), Grant { files, extents: Vec::new() })
@@ -151,7 +160,7 @@ impl Block {
             Place::Small { offset, crc } => {
                 let start = payload.len();
                 payload.resize(start + self.len as usize, 0);
-                let read = off_heap.read_small(offset, crc, &mut payload[start..]);
+                let read = off_heap.read_next(offset, crc, &mut payload[start..], ahead);
                 read.inspect_err(|_| payload.truncate(start))?;
             }
             Place::Reserved(_) => unreachable!("a reservation is never a copy"),

@@ -30,6 +30,20 @@ pub fn now_ms() -> u64 {
     (*FIRST_BOOT_MS + uptime_ms()).max(0) as u64
 }
 
+/// One time by both clocks.
+#[derive(Clone, Copy)]
+pub struct Moment {
+    pub now_ms: u64,
+    pub calendar_ms: u64,
+}
+
+impl Moment {
+    pub fn now() -> Self {
+        let now_ms = now_ms();
+        Self { now_ms, calendar_ms: to_calendar(now_ms) }
+    }
+}
+
 pub fn calendar_ms() -> u64 {
     millis(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default())
 }

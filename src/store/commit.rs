@@ -90,8 +90,8 @@ impl Store {
 
         let mut batch = Batch::default();
         let (mut must_sync, horizon) = (Vec::new(), journal.status.horizon);
-        for (name, new) in &mut changes {
-            let old = index.get(name);
+        let olds = index.get_all(&Vec::from_iter(changes.iter().map(|(name, _)| name)));
+        for ((name, new), old) in changes.iter_mut().zip(olds) {
             let waits = !journal.syncing.is_empty() && journal.syncing.contains_key(name);
             if self.log(&mut journal, &mut batch, name, old, new.as_mut()) || waits {
                 must_sync.push(name.clone());

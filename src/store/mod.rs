@@ -58,7 +58,7 @@ pub use install::Authority;
 use parking_lot::{Condvar, Mutex, RwLock};
 pub use read::{Held, lost, not_found};
 pub use replicas::Copy;
-pub use tiers::pins::Grant;
+pub use tiers::{off_heap::ReadAhead, pins::Grant};
 pub use write::{Content, Staged};
 
 use self::{

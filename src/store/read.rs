@@ -14,7 +14,7 @@ use super::{
     clock,
     entry::{Entry, Role},
     index::Index,
-    tiers::off_heap::FILE_STEP_BYTES,
+    tiers::off_heap::{FILE_STEP_BYTES, ReadAhead},
 };
 use crate::{
     protocol::{Found, Part, Place, Shown, check_name},
@@ -122,6 +122,7 @@ impl Store {
         name: &str,
         held: &mut Held,
         payload: &mut Vec<u8>,
+        ahead: &mut ReadAhead,
     ) -> Result<(Found, Grant)> {
         let (meta, block) = match &*held {
             Held { meta, content: Content::Block(block) | Content::Visitor(block) } => {
@@ -133,13 +134,13 @@ impl Store {
                 return Ok((found, Grant::default()));
             }
         };
-        let (place, grant) = match block.offer(payload) {
+        let (place, grant) = match block.offer_next(payload, ahead) {
             Err(error) if error.kind() == ErrorKind::Corrupt => {
                 let error = self.discard(name, block, error);
                 let other =
                     self.disk_copy(name, meta.version).filter(|other| !Arc::ptr_eq(other, block));
                 held.content = Content::Block(other.ok_or(error)?);
-                return self.offer(name, held, payload);
+                return self.offer(name, held, payload, ahead);
             }
             offered => offered?,
         };

@@ -11,7 +11,7 @@ use foldhash::{HashSet, HashSetExt};
 use super::{
     Draft, Store,
     block::{Block, Place},
-    clock::to_calendar,
+    clock::Moment,
     commit::Plan,
     entry::{Entry, Role},
     holders::terms,
@@ -121,7 +121,10 @@ impl Store {
             let content = Content::Inline(payload.split_off(..item.len as usize)?);
             self.stage_in(Some(&mut run), item, content, author).ok()
         };
-        let staged = items.iter().map(stage).collect::<Option<_>>()?;
+        let mut staged = Vec::with_capacity(items.len());
+        for one in items.iter().map(stage) {
+            staged.push(one?);
+        }
         self.storage.off_heap.end_run(&mut run).ok().map(|()| staged)
     }
 
@@ -239,9 +242,10 @@ impl Store {
         let mut count = 0;
         self.commit_plan(|index| {
             self.check_open()?;
-            let mut plan = Plan::default();
+            let mut plan = Plan { changes: Vec::with_capacity(staged.len()), ..Plan::default() };
+            let now = Moment::now();
             for Staged { name, mode, entry } in staged {
-                if let Some(entry) = self.admit(index, &mut plan, &name, mode, entry)? {
+                if let Some(entry) = self.admit(index, &mut plan, &name, mode, entry, now)? {
                     plan.changes.push((name, Some(entry)));
                     count += 1;
                 }
@@ -260,12 +264,13 @@ impl Store {
         name: &str,
         mode: Mode,
         mut entry: Entry,
+        moment: Moment,
     ) -> Result<Option<Entry>> {
         let current = |version| index.get(name).filter(|now| now.meta.version == version);
         Ok(match mode {
             Mode::New { ttl_ms, restored } => {
                 entry.meta.author = entry.meta.author.filter(|_| !restored);
-                Some(self.dated(entry, ttl_ms))
+                Some(self.dated_at(moment, entry, ttl_ms))
             }
             Mode::Move { version } => {
                 current(version).filter(|now| now.dataset().is_none()).map(|now| {
@@ -321,8 +326,12 @@ impl Store {
 
     /// Makes the entry a new version, which starts now.
     pub(super) fn dated(&self, entry: Entry, ttl_ms: Option<u64>) -> Entry {
-        let (version, now_ms) = (self.storage.next_id(), self.now_ms());
-        let created_ms = to_calendar(now_ms);
+        self.dated_at(Moment::now(), entry, ttl_ms)
+    }
+
+    fn dated_at(&self, moment: Moment, entry: Entry, ttl_ms: Option<u64>) -> Entry {
+        let (version, Moment { now_ms, calendar_ms: created_ms }) =
+            (self.storage.next_id(), moment);
         let expires_ms = ttl_ms.or(self.default_ttl_ms).map(|ttl_ms| now_ms.saturating_add(ttl_ms));
         Entry { meta: Meta { version, ..entry.meta }, created_ms, expires_ms, ..entry }
     }

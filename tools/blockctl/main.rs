@@ -40,6 +40,11 @@ use crate::{
     input::Input,
 };
 
+/// Decoding Parquet frees and allocates large buffers all the time. glibc gives each back to the
+/// kernel, and faulting in the next then takes a third of an import.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> ExitCode {
     panics::install_hook();
     match run(Args::parse()) {

@@ -11,7 +11,7 @@ use std::{
     sync::atomic::{AtomicBool, Ordering},
 };
 
-use blockd::{Error, ErrorKind, Result, types::Context};
+use blockd::{Error, ErrorKind, Result, checkpoint::Writeback, types::Context};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags};
 use serde::Serialize;
 
@@ -32,7 +32,7 @@ pub fn reader_has_left() -> bool {
 }
 
 /// An unbuffered writer that notices a closed pipe.
-pub struct Output<'a>(&'a File);
+pub struct Output<'a>(&'a mut (dyn Write + Send));
 
 impl Write for Output<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -60,14 +60,14 @@ pub fn print_json_text(json: &str) -> Result<()> {
 }
 
 pub fn to_stdout(write: impl FnOnce(Output) -> Result<()>) -> Result<()> {
-    blame(write(Output(&stdout()?)), || "cannot write to standard output".into())
+    blame(write(Output(&mut stdout()?)), || "cannot write to standard output".into())
 }
 
 /// Replaces the file at `path` only if `write` succeeds. A device or a pipe is written directly.
 pub fn to_file(path: &Path, write: impl FnOnce(Output) -> Result<()>) -> Result<()> {
     let attempt = || match replaceable(path)? {
         Some(target) => replace(&target, write),
-        None => write(Output(&open_stream(path)?)),
+        None => write(Output(&mut open_stream(path)?)),
     };
     blame(attempt(), || cannot("write", path))
 }
@@ -136,7 +136,7 @@ fn replace(path: &Path, write: impl FnOnce(Output) -> Result<()>) -> Result<()> 
     };
     let fill = |file: &File| -> Result<()> {
         old_permissions.map(|old| file.set_permissions(old)).transpose()?;
-        write(Output(file))?;
+        write(Output(&mut Writeback::new(file)))?;
         Ok(file.sync_all()?)
     };
     let (directory, mut temporary) = (directory_of(path), tempfile::Builder::new());

@@ -230,7 +230,11 @@ impl Part {
     pub fn read(self, columns: &[usize]) -> Result<Option<Batches>> {
         let (table, [mut skip, mut end]) = match self {
             Self::Dataset { daemon, id, number } => {
-                match daemon.dataset(id)?.stored_partition(number)? {
+                let stored = match daemon.client()?.partition_at_hand(id, number) {
+                    None => daemon.dataset(id)?.stored_partition(number)?,
+                    at_hand => at_hand,
+                };
+                match stored {
                     Some(table) => (table, [0, u64::MAX]),
                     None => return Ok(None),
                 }

@@ -32,6 +32,14 @@ impl Client {
     pub fn dataset_with_id(&self, id: Uuid) -> Result<Dataset> {
         patiently(|| self.borrow_dataset(id, false))
     }
+
+    /// A partition of such a dataset in one call, if it is stored and sound.
+    /// [`Dataset::stored_partition`] takes five calls, and handles every other case.
+    pub fn partition_at_hand(&self, dataset: Uuid, number: usize) -> Option<Table> {
+        let block = BlockId { dataset, part: Part::Partition, number: number.try_into().ok()? };
+        let Ok(Looked::Stored(value, _)) = self.look(&block.name(), None) else { return None };
+        value.into_table_in_place().ok()
+    }
 }
 
 impl Dataset {

@@ -77,15 +77,20 @@ impl BytesDecoder {
         let mut pieces = vec![Piece { frame: frames.start, skip, out: first }];
         let rest = (frames.start + 1..).zip(rest.chunks_mut(FRAME_BYTES));
         pieces.extend(rest.map(|(frame, out)| Piece { frame, skip: 0, out }));
-        work::map(pieces, bytes, |piece| {
-            let (number, extent) = (piece.frame, index.frames[piece.frame].extent);
-            let at = (self.offsets[number] - start) as usize;
-            match &stored {
-                Some(stored) => self.decode(&stored[at..][..extent.len as usize], piece),
-                None => extent.check(piece.out),
-            }
-            .context(|| format!("frame {number}"))
-        })?;
+        work::share(
+            pieces,
+            bytes,
+            |piece| piece.out.len() as u64,
+            |_: &mut (), piece| {
+                let (number, extent) = (piece.frame, index.frames[piece.frame].extent);
+                let at = (self.offsets[number] - start) as usize;
+                match &stored {
+                    Some(stored) => self.decode(&stored[at..][..extent.len as usize], piece),
+                    None => extent.check(piece.out),
+                }
+                .context(|| format!("frame {number}"))
+            },
+        )?;
         Ok(())
     }
 

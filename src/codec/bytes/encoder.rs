@@ -1,7 +1,4 @@
-use std::{
-    io::{self, Write},
-    mem,
-};
+use std::io::{self, Write};
 
 use super::{FRAME_BYTES, Frame, Index, Method, WAVE_FRAMES, lz4};
 use crate::{
@@ -34,53 +31,54 @@ impl<W: Write> BytesEncoder<W> {
     }
 
     pub(crate) fn finish_as(mut self, owner: Option<Owner>) -> Result<(W, Summary)> {
-        self.write_partial()?;
+        self.write_frames(&[])?;
         let (out, stored_bytes) = self.writer.finish(Content::Bytes, owner, &self.index)?;
         Ok((out, Summary { rows: 0, plain_bytes: self.index.plain_bytes, stored_bytes }))
     }
 
-    fn write_partial(&mut self) -> Result<()> {
-        let mut partial = mem::take(&mut self.partial);
-        self.write_frames(&partial)?;
-        partial.clear();
-        self.partial = partial;
-        Ok(())
-    }
-
+    /// Writes the frame that has been begun, and then those of `plain`.
     fn write_frames(&mut self, plain: &[u8]) -> Result<()> {
-        let frames = work::map(plain.chunks(FRAME_BYTES).collect(), plain.len() as u64, |frame| {
+        let Self { writer, index, partial } = self;
+        let bytes = (partial.len() + plain.len()) as u64;
+        let frames = partial.chunks(FRAME_BYTES).chain(plain.chunks(FRAME_BYTES)).collect();
+        let encode = |_: &mut (), frame| {
             let block = lz4::compress(frame);
             Ok((Extent::of(block.as_deref().unwrap_or(frame)), block))
-        })?;
-        // Raw frames that follow one another go out in one write, straight from the caller's bytes.
-        let mut raw_start = 0;
-        for (number, (extent, block)) in frames.into_iter().enumerate() {
-            let method = if block.is_some() { Method::Lz4 } else { Method::Raw };
-            self.index.frames.push(Frame { method, extent });
-            if let Some(block) = block {
-                self.writer.append(&plain[raw_start..number * FRAME_BYTES])?;
-                self.writer.append(&block)?;
-                raw_start = plain.len().min((number + 1) * FRAME_BYTES);
+        };
+        let mut frames =
+            work::share(frames, bytes, |frame| frame.len() as u64, encode)?.into_iter();
+        for plain in [&partial[..], plain] {
+            // Raw frames that follow one another go out in one write, straight from the caller's bytes.
+            let mut raw_start = 0;
+            for (start, (extent, block)) in (0..plain.len()).step_by(FRAME_BYTES).zip(&mut frames) {
+                let method = if block.is_some() { Method::Lz4 } else { Method::Raw };
+                index.frames.push(Frame { method, extent });
+                if let Some(block) = block {
+                    writer.append(&plain[raw_start..start])?;
+                    writer.append(&block)?;
+                    raw_start = plain.len().min(start + FRAME_BYTES);
+                }
             }
+            writer.append(&plain[raw_start..])?;
         }
-        self.index.plain_bytes += plain.len() as u64;
-        self.writer.append(&plain[raw_start..])
+        index.plain_bytes += bytes;
+        partial.clear();
+        Ok(())
     }
 }
 
 impl<W: Write> Write for BytesEncoder<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.partial.is_empty() && bytes.len() >= FRAME_BYTES {
-            let len = (bytes.len() / FRAME_BYTES).min(WAVE_FRAMES) * FRAME_BYTES;
-            self.write_frames(&bytes[..len])?;
-            return Ok(len);
+        let gap = if self.partial.is_empty() { 0 } else { FRAME_BYTES - self.partial.len() };
+        if self.partial.len() + bytes.len() < FRAME_BYTES {
+            self.partial.extend_from_slice(bytes);
+            return Ok(bytes.len());
         }
-        let len = bytes.len().min(FRAME_BYTES - self.partial.len());
-        self.partial.extend_from_slice(&bytes[..len]);
-        if self.partial.len() == FRAME_BYTES {
-            self.write_partial()?;
-        }
-        Ok(len)
+        let (filler, rest) = bytes.split_at(gap);
+        self.partial.extend_from_slice(filler);
+        let frames = (rest.len() / FRAME_BYTES).min(WAVE_FRAMES - usize::from(gap > 0));
+        self.write_frames(&rest[..frames * FRAME_BYTES])?;
+        Ok(gap + frames * FRAME_BYTES)
     }
 
     /// Flushes the full frames. Only the last frame may be short, so the rest waits for `finish`.

@@ -49,7 +49,8 @@ impl Unplugged {
         for name in self.names() {
             let _ = (self.store.info(&name), cluster.info(&name), cluster.partition(&name));
             if let Ok(mut held) = self.store.snapshot(&[&name]).swap_remove(0) {
-                let _ = self.store.offer(&name, &mut held, &mut Vec::new());
+                let _ =
+                    self.store.offer(&name, &mut held, &mut Vec::new(), &mut Default::default());
             }
         }
         let _ = (cluster.survey(), cluster.ask(cluster.me, &Ask::Heads(self.names())));

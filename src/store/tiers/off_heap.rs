@@ -29,6 +29,7 @@ const SMALL_STEP_BYTES: u64 = 64;
 /// The unit in which file systems allocate.
 pub const FILE_STEP_BYTES: u64 = 4096;
 
+const READ_AHEAD_BYTES: usize = 16 << 10;
 const CHECK_BUFFER_BYTES: usize = 256 << 10;
 
 /// A large block.
@@ -53,11 +54,20 @@ struct Free {
     cold: FreeRanges,
 }
 
-/// Small blocks that lie side by side, and have yet to be written.
+/// Small blocks that lie side by side, on their way to the file or from it.
 #[derive(Default)]
 pub struct Run {
     offset: u64,
     bytes: Vec<u8>,
+}
+
+/// What followed the last small block that was read. It is good only for blocks that were already
+/// held then.
+#[derive(Default)]
+pub struct ReadAhead {
+    run: Run,
+    /// Where the block after the last would be.
+    next_offset: Option<u64>,
 }
 
 impl OffHeap {
@@ -144,12 +154,40 @@ impl OffHeap {
         self.small.write_all_at(&run.bytes, run.offset).map(|()| run.bytes.clear())
     }
 
-    pub fn read_small(&self, offset: u64, crc: u32, out: &mut [u8]) -> Result<()> {
+    fn read_small(&self, offset: u64, crc: u32, out: &mut [u8]) -> Result<()> {
         match self.small.read_exact_at(out, offset) {
             Ok(()) if crc32fast::hash(out) == crc => Ok(()),
             Err(error) if error.kind() != io::ErrorKind::UnexpectedEof => Err(error.into()),
             _ => Err(damaged(&self.dir.join(SMALL_FILE))),
         }
+    }
+
+    /// As [`Self::read_small`]. Blocks that are read in the order of the file share a system call.
+    pub fn read_next(
+        &self,
+        offset: u64,
+        crc: u32,
+        out: &mut [u8],
+        ahead: &mut ReadAhead,
+    ) -> Result<()> {
+        let ReadAhead { run, next_offset } = ahead;
+        let next = offset + Self::small_footprint(out.len() as u64);
+        let follows = next_offset.replace(next) == Some(offset);
+        let is_in = |run: &Run| run.offset <= offset && next <= run.offset + run.bytes.len() as u64;
+        if follows && !is_in(run) && out.len() <= READ_AHEAD_BYTES / 4 {
+            run.bytes.resize(READ_AHEAD_BYTES, 0);
+            // Any failure is met again below.
+            let len = self.small.read_at(&mut run.bytes, offset).unwrap_or(0);
+            run.bytes.truncate(len);
+            run.offset = offset;
+        }
+        if is_in(run) {
+            out.copy_from_slice(&run.bytes[(offset - run.offset) as usize..][..out.len()]);
+            if crc32fast::hash(out) == crc {
+                return Ok(());
+            }
+        }
+        self.read_small(offset, crc, out)
     }
 
     pub fn free_small(&self, offset: u64, footprint: u64) {

@@ -28,7 +28,11 @@ use rayon::prelude::*;
 use super::reader::Batches;
 
 const BATCH_BYTES: u64 = 16 << 20;
+const MAX_WHOLE_GROUP_BYTES: u64 = 3 * BATCH_BYTES;
 const MAX_BATCH_ROWS: u64 = 128 << 10;
+
+/// About what a column's decoder touches, however few its rows.
+const DECODER_BYTES: u64 = 32 << 10;
 
 /// How many batches of one row group wait for their turn.
 const MAX_READY_BATCHES: usize = 2;
@@ -69,6 +73,7 @@ struct Group {
     /// Each for a run of columns.
     readers: Vec<ParquetRecordBatchReader>,
     ready: VecDeque<RecordBatch>,
+    is_one_batch: bool,
     rows_left: u64,
     file_bytes_per_row: f64,
 }
@@ -112,21 +117,27 @@ impl Scan {
 impl Group {
     fn decode_ahead(&mut self, schema: &SchemaRef) -> Result<()> {
         while self.ready.len() < MAX_READY_BATCHES && !self.readers.is_empty() {
-            let runs = self.readers.par_iter_mut().map(next_columns).collect::<Result<Vec<_>>>()?;
-            let columns = runs.concat();
+            let runs: Result<Vec<_>> = match self.is_one_batch {
+                // Each reader leaves its memory to the next.
+                true => self.readers.par_drain(..).map(only_columns).collect(),
+                false => self.readers.par_iter_mut().map(next_columns).collect(),
+            };
+            let columns = runs?.concat();
             if columns.is_empty() {
                 self.readers.clear();
-                return match self.rows_left {
-                    0 => Ok(()),
-                    rows => Err(Error::corrupt(format!("{rows} of its rows are missing"))),
-                };
+                break;
             }
             let batch = RecordBatch::try_new(schema.clone(), columns)?;
-            self.rows_left = (self.rows_left.checked_sub(batch.num_rows() as u64))
-                .ok_or_else(|| Error::corrupt("it has more rows than it says"))?;
+            self.rows_left =
+                (self.rows_left.checked_sub(batch.num_rows() as u64)).ok_or_else(too_many_rows)?;
             self.ready.push_back(batch);
         }
-        Ok(())
+        match self.rows_left {
+            rows @ 1.. if self.readers.is_empty() => {
+                Err(Error::corrupt(format!("{rows} of its rows are missing")))
+            }
+            _ => Ok(()),
+        }
     }
 }
 
@@ -135,6 +146,15 @@ fn next_columns(reader: &mut ParquetRecordBatchReader) -> Result<Vec<ArrayRef>> 
     let Some(batch) = reader.next().transpose()? else { return Ok(Vec::new()) };
     blockd::codec::validate(std::slice::from_ref(&batch))?;
     Ok(batch.into_parts().1)
+}
+
+fn only_columns(mut reader: ParquetRecordBatchReader) -> Result<Vec<ArrayRef>> {
+    let columns = next_columns(&mut reader)?;
+    reader.next().map_or(Ok(columns), |_| Err(too_many_rows()))
+}
+
+fn too_many_rows() -> Error {
+    Error::corrupt("it has more rows than it says")
 }
 
 impl Source {
@@ -149,9 +169,13 @@ impl Source {
         let bytes = (group.columns().iter()).try_fold(0, |sum: u64, chunk| {
             self.decoded_bytes(chunk).map(|len| sum.saturating_add(len))
         })?;
-        let batch_rows = (BATCH_BYTES / (bytes / rows).max(1)).clamp(1, MAX_BATCH_ROWS);
+        // So many decoders would take more memory than the batch that lets them go.
+        let is_one_batch = bytes <= (columns as u64 * DECODER_BYTES).min(MAX_WHOLE_GROUP_BYTES);
+        let batch_bytes = if is_one_batch { MAX_WHOLE_GROUP_BYTES } else { BATCH_BYTES };
+        let batch_rows = (batch_bytes / (bytes / rows).max(1)).clamp(1, MAX_BATCH_ROWS);
         // Even batches leave no small one at the end of each group.
         let batch_rows = rows.div_ceil(rows.div_ceil(batch_rows));
+        let is_one_batch = is_one_batch && batch_rows == rows;
         let run = columns.div_ceil(MAX_READERS_PER_GROUP);
         let readers = (0..columns).step_by(run).map(|first| {
             let roots = first..columns.min(first + run);
@@ -168,6 +192,7 @@ impl Source {
             number,
             readers: readers.collect::<Result<_, _>>()?,
             ready: VecDeque::new(),
+            is_one_batch,
             rows_left: rows,
             file_bytes_per_row: group.compressed_size() as f64 / rows as f64,
         }))

@@ -4,6 +4,8 @@ import os
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -12,18 +14,23 @@ from tables import flights, nested
 
 import blockd
 
-from . import SIZES, Work, beside_best, typical
+from . import SIZES, beside_best, typical
 from .awkward import SHAPES
 from .shapes import synced
 from .values import compressible
 
 
-def command(*words: str) -> Work:
-    return lambda: subprocess.run(words, check=True, stdout=subprocess.DEVNULL)
+def command(*words: str) -> Callable[..., object]:
+    return partial(subprocess.run, words, check=True, stdout=subprocess.DEVNULL)
 
 
-def blockctl(*words: str) -> Work:
+def blockctl(*words: str) -> Callable[..., object]:
     return command(str(Path(sys.executable).with_name("blockctl")), *words)
+
+
+def redirect(run: Callable[..., object], path: str) -> None:
+    with open(path, "wb") as file:
+        run(stdout=file)
 
 
 def time_bytes() -> None:
@@ -32,16 +39,22 @@ def time_bytes() -> None:
         theirs = typical(
             command("cp", "input", "copy"),
             command("cp", "copy", "output"),
+            lambda: os.unlink("output"),
+            command("dd", "if=copy", "of=output", "bs=8M", "conv=fsync", "status=none"),
             command("rm", "copy"),
             lambda: os.unlink("output"),
         )
         ours = typical(
             blockctl("put", "v", "input"),
+            lambda: redirect(blockctl("get", "v"), "output"),
+            lambda: os.unlink("output"),
             blockctl("get", "v", "-o", "output"),
             blockctl("rm", "v"),
             lambda: os.unlink("output"),
         )
-        beside_best(f"{label}, blockctl", ["put", "get", "rm"], ours, {"cp or rm": theirs})
+        del ours[2], theirs[2]
+        works = ["put", "get", "get and sync", "rm"]
+        beside_best(f"{label}, blockctl", works, ours, {"cp, dd or rm": theirs})
 
 
 def time_tables() -> None:
