@@ -107,6 +107,13 @@ impl Mapping {
         unsafe { Buffer::from_custom_allocation(self.start, self.len, self.clone()) }
     }
 
+    /// Maps the pages of shared memory many at a time, where writing would fault in each alone.
+    #[cfg(feature = "daemon")]
+    pub(crate) fn populate(&self) {
+        // SAFETY: the range is ours, and the advice changes no byte. Without it we are only slower.
+        let _ = unsafe { mm::madvise(self.at(0), self.len, Advice::LinuxPopulateRead) };
+    }
+
     /// Takes the pages of an unwritten private mapping out of this process's resident set.
     #[cfg(feature = "daemon")]
     pub(crate) fn evict_unwritten(&self) {

@@ -17,8 +17,8 @@ pub use copy::{copy_pieces, zero};
 pub use mailbox::{Answer, Mailbox};
 pub use mapping::{Extent, Mapping};
 use rustix::fs::{MemfdFlags, Mode, SealFlags};
-pub use segment::{Arena, Segment, punch};
 #[cfg(feature = "daemon")]
+pub use segment::{Arena, Segment, punch};
 pub use writeback::{Writeback, preallocate};
 
 /// The size of a huge page, and the unit in which memory is taken from the system.

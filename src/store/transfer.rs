@@ -160,6 +160,7 @@ impl Store {
         if tier == Tier::Memory {
             let files: Vec<_> = grant.files.iter().map(|file| file.as_fd()).collect();
             let mut mapping = Mapping::shared(&files, &grant.extents)?;
+            mapping.populate();
             mapping[..len as usize].chunks_mut(PIECE_BYTES).try_for_each(read)?;
         } else {
             let mut buffer = vec![0; PIECE_BYTES];

@@ -68,6 +68,31 @@ fn name_that_a_batch_repeats_takes_its_last_value() {
 }
 
 #[test]
+fn batch_with_one_value_that_the_peer_refuses_changes_nothing_there() {
+    let cluster = Cluster::start(2, "--memory 4MiB");
+    let names: Vec<_> = (0..150).map(|number| number.to_string()).collect();
+    let put = |byte: u8, large_at: usize| {
+        let len = |at| if at == large_at { 900 * KIB } else { 100 };
+        let values = Vec::from_iter((0..names.len()).map(|at| vec![byte; len(at)]));
+        let batch = names.iter().map(String::as_str).zip(&values);
+        cluster[0].put_many(batch, level("MEMORY_ONLY_2"))
+    };
+    put(1, usize::MAX).unwrap();
+    cluster[1].put("filler", &noise(1, 3500 * KIB), Level::MEMORY_ONLY).unwrap();
+    for large_at in [0, 140, 149] {
+        assert_fails(put(2, large_at), StoreFull, "cannot store");
+        for (store, name) in
+            cluster.clients().flat_map(|store| names.iter().map(move |n| (store, n)))
+        {
+            assert_holds(store, name, &[1; 100]);
+        }
+    }
+    put(3, usize::MAX).unwrap();
+    names.iter().for_each(|name| assert_eq!(cluster.holders(name), [0, 1]));
+    assert_eq!(cluster[1].names("14").unwrap().len(), 11);
+}
+
+#[test]
 fn names_that_a_daemon_holds_no_copy_of_stay_within_its_budget() {
     let cluster = Cluster::start(3, "--memory 16MiB");
     cluster[2].put("filler", &vec![1; 16 * MIB], Level::MEMORY_ONLY).unwrap();

@@ -1,6 +1,7 @@
 //! Putting, getting, listing and deleting.
 
 use std::{
+    collections::BTreeMap,
     io::{self, Read},
     thread,
     time::Duration,
@@ -91,6 +92,57 @@ fn list_pages_through_names_in_order() {
     assert_eq!((listed("").len(), listed("día/1").len(), listed("b").len()), (2504, 1000, 0));
     assert_eq!(store.delete_many(&names[..2499]).unwrap(), 2499);
     assert!(listed("día").eq(["día", "día/2499", "día0"]));
+}
+
+#[test]
+fn bare_names_are_those_of_a_listing_however_many_and_long() {
+    let store = Daemon::start("");
+    let short = (0..20_000).map(|n| format!("s{n:05}"));
+    let names: Vec<_> = (0..300).map(|n| format!("l{n:01000}")).chain(short).collect();
+    store.put_many(names.iter().map(|name| (&**name, "x")), Level::MEMORY_ONLY).unwrap();
+    let briefly = PutOptions { level: Level::MEMORY_ONLY, ttl: Some(Duration::from_millis(1)) };
+    store.put("expired", "x", briefly).unwrap();
+    eventually("it has expired", || !store.contains("expired").unwrap());
+    assert!(store.names("").unwrap() == names);
+    assert!(store.names("s1").unwrap() == names[10_300..]);
+    assert!(store.list("l").unwrap().iter().map(|info| &info.name).eq(&names[..300]));
+}
+
+#[test]
+fn small_values_keep_their_bytes_as_others_leave_and_take_their_places() {
+    let (store, mut random) = (Daemon::start(""), fastrand::Rng::with_seed(1));
+    for level in [Level::MEMORY_ONLY, Level::OFF_HEAP] {
+        let mut expected = BTreeMap::new();
+        for round in 0..6 {
+            let len = |n: usize| [0, 40, 100, 100, 100, 3000, 9000][n / 100 % 7];
+            let new =
+                (0..7000).map(|n| (format!("{round}/{n:04}"), noise(round << 16 | n, len(n))));
+            let new = Vec::from_iter(new);
+            store.put_many(new.iter().map(|(name, bytes)| (&**name, bytes)), level).unwrap();
+            expected.extend(new);
+            let gone = expected.extract_if(.., |_, _| random.usize(..6) <= round.min(4));
+            store.delete_many(&Vec::from_iter(gone.map(|(name, _)| name))).unwrap();
+            // This frees their places.
+            store.stats().unwrap();
+            let found = store.get_many(&Vec::from_iter(expected.keys())).unwrap();
+            for ((name, bytes), value) in expected.iter().zip(found) {
+                assert!(*value.unwrap().into_view().unwrap() == **bytes, "{name} at {level}");
+            }
+        }
+        delete_all(&store);
+    }
+    assert_drains(&store);
+}
+
+#[test]
+fn inline_values_of_any_length_come_back_in_quick_succession() {
+    let store = Daemon::start("");
+    let values = (8100..8200).chain([32 * KIB, 64 * KIB]).map(|len| noise(len, len));
+    for bytes in values {
+        store.put("a", &bytes, Level::MEMORY_ONLY).unwrap();
+        let views = [(); 20].map(|()| store.get("a").unwrap());
+        assert!(views.iter().all(|view| **view == *bytes), "{} bytes", bytes.len());
+    }
 }
 
 #[test]

@@ -41,14 +41,10 @@ impl ThinOutputs {
     ) -> Result<Bucket> {
         self.bytes -= self.groups.remove(&(node.id, output)).map_or(0, |old| old.bytes);
         let room = (MAX_BYTES / node.client.threads() as u64).saturating_sub(self.bytes);
-        let mut is_kept = false;
-        let keeps = |bytes| {
-            is_kept = bytes <= room.min(MAX_GROUP_BYTES);
-            is_kept
-        };
-        let group = value.with_bytes(|bytes| Group::read(bytes, partition, keeps))?;
+        let max_kept_bytes = room.min(MAX_GROUP_BYTES);
+        let group = value.with_bytes(|bytes| Group::read(bytes, partition, max_kept_bytes))?;
         let bucket = group.bucket(partition);
-        if is_kept {
+        if group.is_copy {
             self.bytes += group.bytes;
             self.groups.insert((node.id, output), group);
         }

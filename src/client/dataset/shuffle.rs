@@ -47,6 +47,8 @@ pub struct Bucket {
 pub struct Group {
     pub partitions: Range<u32>,
     pub bytes: u64,
+    /// Whether it can outlive the read without pinning the output.
+    pub is_copy: bool,
     all: Bucket,
     /// For each batch, the partition of each row, if there are several.
     targets: Vec<UInt32Array>,
@@ -168,12 +170,8 @@ const ALIGNMENT: u64 = flat::ALIGNMENT_BYTES as u64;
 
 impl Group {
     /// The group that has a partition. It touches only its own bytes, and copies none that are in
-    /// memory, unless `keeps` says that a group of that size will outlive the read.
-    pub fn read(
-        output: &dyn ReadAt,
-        partition: u32,
-        keeps: impl FnOnce(u64) -> bool,
-    ) -> Result<Self> {
+    /// memory, unless it is shared by several and has at most `max_kept_bytes`.
+    pub fn read(output: &dyn ReadAt, partition: u32, max_kept_bytes: u64) -> Result<Self> {
         let pair = |word: u64| -> Result<[u64; 2]> {
             let bytes = output.read_at(WORD_BYTES * word, 2 * WORD_BYTES as usize)?;
             Ok([0, 1].map(|at| u64::from_le_bytes(bytes.as_chunks().0[at])))
@@ -183,7 +181,8 @@ impl Group {
         let [start, end] = pair(HEAD_WORDS + u64::from(number))?;
         let bytes = end.saturating_sub(start);
         let mut stream = output.read_at(start, bytes as usize)?;
-        if width > 1 && keeps(bytes) {
+        let is_copy = width > 1 && bytes <= max_kept_bytes;
+        if is_copy {
             stream = Buffer::from(stream.as_slice());
         }
         // SAFETY: `split` wrote this range with a `flat::Encoder`, a view never changes, and
@@ -196,7 +195,7 @@ impl Group {
             targets.extend(table.collect()?.iter().map(|b| b.column(last).as_primitive().clone()));
         }
         let all = Bucket { schema: own.schema(), batches: own.collect()?, output_rows };
-        Ok(Self { partitions: number * width..(number + 1) * width, bytes, all, targets })
+        Ok(Self { partitions: number * width..(number + 1) * width, bytes, is_copy, all, targets })
     }
 
     /// The share of one of its partitions.

@@ -15,11 +15,16 @@ _MAX_ROUNDS = 7
 
 
 def typical(*steps: Work, seconds_for_a_row: float = 1.0) -> list[float]:
-    """The median time of each step. A first round that is quick only warms up."""
+    """The median time of each step after a warm-up, or the better of two if they are slow.
+
+    In a virtual machine, the first touch of memory can take several times as long as the work.
+    """
     started = time.perf_counter()
     first = [seconds(step) for step in steps]
     rounds = min(_MAX_ROUNDS, int(seconds_for_a_row / (time.perf_counter() - started)))
-    return medians(rounds, lambda: map(seconds, steps)) if rounds else first
+    if rounds < 2:
+        return list(map(min, first, map(seconds, steps)))
+    return medians(rounds, lambda: map(seconds, steps))
 
 
 def free(store: blockd.Store, *names: str) -> None:
