@@ -61,7 +61,8 @@ impl Mailbox {
         if !rustix::fs::fcntl_get_seals(file)?.contains(SealFlags::SHRINK)
             || rustix::fs::fstat(file)?.st_size != FILE_BYTES as i64
         {
-            return Err(io::Error::other("the mailbox is not a sealed memfd of 80 KiB"));
+            let why = "the mailbox is not a sealed memfd of 80 KiB";
+            return Err(io::Error::new(io::ErrorKind::InvalidData, why));
         }
         Ok(Self(MmapOptions::new().len(FILE_BYTES).map_raw(&file)?))
     }

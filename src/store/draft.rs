@@ -110,6 +110,7 @@ impl Store {
         storage.sweep(Tier::Memory, PIN_RETRIES);
         let mut room = Block::empty(storage, Tier::Memory);
         self.grow(&mut room, bytes, claim)?;
+        storage.close_gaps_beyond_budget();
         let ranges = storage.memory.allocate(bytes, storage.room_for_pool()).map_err(|cause| {
             claim.refuse(format_args!("the system gives no more shared memory ({cause})."))
         })?;

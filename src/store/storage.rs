@@ -139,8 +139,12 @@ impl Storage {
 
     /// Pooled pages count against the budget too, so they make way for anything else.
     pub fn keep_pool_in_budget(&self) {
-        self.slots.keep_gaps_within(self.ledger.account(Tier::Memory).free());
+        self.close_gaps_beyond_budget();
         self.memory.trim(self.room_for_pool());
+    }
+
+    pub fn close_gaps_beyond_budget(&self) {
+        self.slots.keep_gaps_within(self.ledger.account(Tier::Memory).free());
     }
 
     /// How much of the memory budget is left for pooled pages.

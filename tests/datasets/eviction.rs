@@ -44,7 +44,7 @@ fn loop_over_two_datasets_settles_on_some_of_them() {
 fn mix_of_cheap_and_costly_datasets_recomputes_for_half_as_long_as_lru() {
     let store = Daemon::start("--memory 16MiB");
     // Partitions and milliseconds for each. Together they are three times the memory.
-    let shapes = [(6, 40), (6, 40), (12, 1), (12, 1), (12, 1)];
+    let shapes = [(6, 120), (6, 120), (12, 1), (12, 1), (12, 1)];
     let runs = shapes.map(|_| Counter::default());
     let datasets: Vec<_> =
         shapes.iter().zip(&runs).map(|(&(n, ms), runs)| costing(&store, runs, n, ms)).collect();

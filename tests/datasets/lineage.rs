@@ -9,14 +9,14 @@ use crate::{counted::*, support::*};
 #[test]
 fn recomputation_time_stops_at_what_is_stored() {
     let (store, runs) = (Daemon::start(""), Counter::default());
-    let source = runs.slow_source(&store, 4, 10, Duration::from_millis(50)).cache().unwrap();
+    let source = runs.slow_source(&store, 4, 10, Duration::from_millis(500)).cache().unwrap();
     let child = runs.plus_one(&source);
     child.count().unwrap();
     let times = || {
         child.lineage().unwrap().datasets.iter().map(|step| step.recompute_ns).collect::<Vec<_>>()
     };
     let cached = times();
-    assert!(cached[1] >= 200_000_000 && cached[0] < cached[1], "{cached:?}");
+    assert!(cached[1] >= 2_000_000_000 && cached[0] < cached[1], "{cached:?}");
     assert!(lose(&store, &source, 'p', 0) && lose(&store, &source, 'p', 1));
     assert_eq!(times(), [cached[0] + cached[1] / 2, cached[1]]);
 }

@@ -3,7 +3,7 @@
 use std::{process::Command, thread};
 
 use blockd::{ErrorKind::*, Health};
-use rustix::process::Signal;
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use crate::{level, replicated_levels, support::*};
 
@@ -54,6 +54,33 @@ fn write_needs_every_holder_until_the_survivors_have_restored_the_copies() {
     cluster[0].put("a", "new", level("MEMORY_ONLY_2")).unwrap();
     cluster.start_node(holder);
     assert_holds(&cluster[holder], "a", b"new");
+}
+
+#[test]
+fn holder_that_dies_as_it_takes_a_small_value_is_passed_over_or_the_writer_keeps_the_bytes() {
+    for size in [3, 2] {
+        let (mut cluster, level) = (Cluster::start(size, ""), level("DISK_ONLY_2"));
+        cluster[0].put("a", "old", level).unwrap();
+        cluster.await_health();
+        let holder = cluster.holders("a")[1];
+        // It goes on answering, until its next write to a file kills it.
+        let (pid, nothing) = (
+            Pid::from_raw(cluster.pid(holder) as i32),
+            Rlimit { current: Some(0), maximum: Some(0) },
+        );
+        for resource in [Resource::Core, Resource::Fsize] {
+            prlimit(pid, resource, nothing).unwrap();
+        }
+        let put = cluster[0].put("a", "new", level);
+        cluster.kill(holder);
+        cluster.start_node(holder);
+        if size == 2 {
+            assert_fails(put, Unavailable, "may or may not")
+        } else {
+            put.unwrap()
+        }
+        cluster.clients().for_each(|store| assert_holds(store, "a", b"new"));
+    }
 }
 
 #[test]

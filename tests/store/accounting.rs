@@ -73,7 +73,8 @@ fn peak_during(measure: impl Fn() -> u64, work: impl FnOnce() + Send) -> u64 {
     thread::scope(|scope| {
         let (worker, mut peak) = (scope.spawn(work), 0);
         while !worker.is_finished() {
-            peak = peak.max(measure());
+            // One reading can count pages both before they are given back and after others are taken.
+            peak = peak.max(measure().min(measure()));
             thread::sleep(Duration::from_millis(1));
         }
         peak

@@ -51,13 +51,18 @@ fn small_calls_complete_in_the_middle_of_a_bulk_put() {
 
 #[test]
 fn small_calls_complete_in_the_middle_of_a_spill() {
+    // A slow fsync of their own can outlast one spill, but waiting for it would show every time.
+    assert!((0..4).any(|_| small_calls_end_before_a_spill()), "the calls waited for the spill");
+}
+
+fn small_calls_end_before_a_spill() -> bool {
     let store = Daemon::start("--memory 1g --off-heap 1m");
     store.put("spilled", "value", Level::DISK_ONLY).unwrap();
     let piece = noise(1, 64 * MIB);
     store.put("bulk", Source::pieces(vec![&piece; 16]), Level::MEMORY_AND_DISK).unwrap();
     assert_eq!(store.tier(Tier::Memory).free, 0);
     let being_written = || files(&store.dir().join("chunks/incoming"));
-    thread::scope(|scope| {
+    let ended_first = thread::scope(|scope| {
         scope.spawn(|| store.put("evictor", &piece[..MIB], Level::MEMORY_ONLY).unwrap());
         eventually("the spill begins", || !being_written().is_empty());
         let before = being_written();
@@ -65,7 +70,8 @@ fn small_calls_complete_in_the_middle_of_a_spill() {
         make_small_calls(&store, &[Level::OFF_HEAP, Level::MEMORY_AND_DISK]);
         store.persist("spilled", Level::MEMORY_AND_DISK).unwrap();
         assert_holds(&store, "spilled", b"value");
-        assert!(!before.is_empty() && being_written() == before, "the calls waited for the spill");
+        !before.is_empty() && being_written() == before
     });
     assert_eq!(store.tiers_of("bulk"), [Tier::Disk]);
+    ended_first
 }

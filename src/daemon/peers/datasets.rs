@@ -1,6 +1,9 @@
 //! Changes to datasets and their partitions that reach other daemons.
 
-use super::{Cluster, stage::Load};
+use super::{
+    Cluster,
+    stage::{Holders, Load},
+};
 use crate::{
     protocol::{
         BlockId, DatasetRequest, Mode,
@@ -30,7 +33,7 @@ impl Cluster {
             let wanted = usize::from(head.meta.level.replication()).min(poll.ballots.len()) - 1;
             let heads = vec![(name, head.clone())];
             let load = Load { heads: &heads, copies: &[copy], installs: false };
-            let (calls, _) = self.stage(&poll, &load, wanted)?;
+            let calls = self.stage(&poll, &load, wanted).calls;
             let ask = Ask::Install { heads, is_new: true };
             for mut call in calls {
                 if call.ask(&poll.view, &ask).is_ok() {
@@ -96,7 +99,12 @@ impl Cluster {
                             Head { meta: Meta { version, ..own.meta }, moves: Some(moves), ..own },
                         )
                     });
-                self.install(&poll, shared.into_iter().collect(), Vec::new(), Some(Vec::new()))?;
+                self.install(
+                    &poll,
+                    shared.into_iter().collect(),
+                    Holders::default(),
+                    Some(Vec::new()),
+                )?;
                 Ok(outcome)
             }
             _ => self.store.change_datasets(request),

@@ -3,6 +3,7 @@
 use super::{
     Cluster,
     poll::{Poll, Verdict},
+    stage::Holders,
     write::deletion,
 };
 use crate::{
@@ -38,21 +39,21 @@ impl Cluster {
         let meta = Meta { level: staged[0].level(), ..old.meta };
         let moves = old.moves.map(|moves| moves.saturating_add(1));
         let mut heads = vec![(name.to_owned(), Head { meta, moves, ..old.clone() })];
-        let calls = self.stage_every_copy(&poll, &heads, &staged, false)?;
+        let holders = self.stage_every_copy(&poll, &heads, &staged, false)?;
         // That may have taken long. A write that this poll misses is almost surely after the stamp.
         let stamp = self.next_stamp();
         if self.movable(&self.poll(&[name]), name, version)?.is_none() {
             return Ok(false);
         }
         if moves.is_some() {
-            return self.install(&poll, heads, calls, Some(staged)).map(|()| true);
+            return self.install(&poll, heads, holders, Some(staged)).map(|()| true);
         }
         // Only this daemon knows whether the value is still there, so it goes first.
         (heads[0].1.meta.version, heads[0].1.moves) = (stamp.version, Some(stamp.moves));
         if !self.store.install(&heads, staged, Authority::InPlaceOf(version), &self.origin)? {
             return Ok(false);
         }
-        self.install(&poll, heads, calls, None).map(|()| true)
+        self.install(&poll, heads, holders, None).map(|()| true)
     }
 
     fn movable<'a>(&self, poll: &'a Poll, name: &str, version: u64) -> Result<Option<&'a Head>> {
@@ -103,7 +104,7 @@ impl Cluster {
             Some((name.to_owned(), deletion(&poll, stamp, replaced.created_ms)))
         };
         let heads = shared.iter().enumerate().filter_map(end).collect();
-        self.install(&poll, heads, Vec::new(), None).map(|()| outcome)
+        self.install(&poll, heads, Holders::default(), None).map(|()| outcome)
     }
 }
 

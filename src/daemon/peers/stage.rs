@@ -20,6 +20,16 @@ pub struct Load<'a> {
     pub installs: bool,
 }
 
+/// The peers that have a write's bytes.
+#[derive(Default)]
+pub struct Holders<'a> {
+    pub calls: Vec<Call<'a>>,
+    /// There are too few, but one that was told to install has not answered, and may yet do so.
+    pub unanswered: Option<Error>,
+    /// Why the last other refused.
+    refusal: Option<Error>,
+}
+
 impl Cluster {
     /// Sends the values to as many peers as their level takes, or fails.
     pub(super) fn stage_every_copy(
@@ -28,35 +38,28 @@ impl Cluster {
         heads: &[(String, Head)],
         staged: &[Staged],
         installs: bool,
-    ) -> Result<Vec<Call<'_>>> {
+    ) -> Result<Holders<'_>> {
         let (level, copies) = (staged[0].level(), Vec::from_iter(staged.iter().map(Staged::copy)));
         let wanted = usize::from(level.replication()) - 1;
-        let (calls, refusal) =
-            self.stage(poll, &Load { heads, copies: &copies, installs }, wanted)?;
-        if calls.len() == wanted {
-            return Ok(calls);
+        let holders = self.stage(poll, &Load { heads, copies: &copies, installs }, wanted);
+        if holders.calls.len() == wanted || holders.unanswered.is_some() {
+            return Ok(holders);
         }
         let what = format!("cannot store {:?} at {level}", heads[0].0);
-        Err(match refusal {
+        Err(match holders.refusal {
             Some(cause) if cause.kind() == ErrorKind::StoreFull => cause,
             Some(cause) => Error::new(ErrorKind::NotEnoughReplicas, format!("{what}: {cause}")),
             None => poll.refusal(ErrorKind::NotEnoughReplicas, what),
         })
     }
 
-    /// Sends the load to `wanted` peers. Returns those that took it, and why the last other
-    /// refused. It fails only if one that was told to install has not answered.
+    /// Sends the load to `wanted` peers, or to as many as will take it.
     ///
     /// Each gets all of the copies, since it will install all of their heads at once.
-    pub(super) fn stage(
-        &self,
-        poll: &Poll,
-        load: &Load,
-        wanted: usize,
-    ) -> Result<(Vec<Call<'_>>, Option<Error>)> {
+    pub(super) fn stage(&self, poll: &Poll, load: &Load, wanted: usize) -> Holders<'_> {
         let peers =
             self.ranked(&load.heads[0].0, poll.voters().filter(|&member| member != self.me));
-        let (mut calls, mut refusal) = (Vec::new(), None);
+        let Holders { mut calls, mut unanswered, mut refusal } = Holders::default();
         for (tried, &member) in peers.iter().enumerate() {
             if calls.len() == wanted || calls.len() + peers.len() - tried < wanted {
                 break;
@@ -67,14 +70,12 @@ impl Cluster {
                     let message = format!("on {}, {cause}", call.link().address);
                     refusal = Some(Error::new(cause.kind(), message));
                 }
-                Ok((Err(cause), call)) if call.has_asked => {
-                    return Err(self.unsure(call.fail(cause)));
-                }
+                Ok((Err(cause), call)) if call.has_asked => unanswered = Some(call.fail(cause)),
                 Ok((Err(cause), call)) => refusal = Some(call.fail(cause)),
                 Err(cause) => refusal = Some(cause),
             }
         }
-        Ok((calls, refusal))
+        Holders { unanswered: unanswered.filter(|_| calls.len() < wanted), calls, refusal }
     }
 }
 

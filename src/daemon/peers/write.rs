@@ -1,6 +1,6 @@
 //! Writes that reach other daemons.
 //!
-//! The bytes are staged everywhere before any head is installed, so a write that is refused has
+//! No head is installed until its bytes are staged everywhere, so a write that is refused has
 //! changed nothing. Those that hold bytes install first, so a head is never without them.
 
 use std::{
@@ -12,9 +12,9 @@ use std::{
 
 use super::{
     Cluster,
-    link::Call,
     members::{active, write_quorum},
     poll::{Poll, Verdict},
+    stage::Holders,
 };
 use crate::{
     protocol::{
@@ -148,11 +148,11 @@ impl Cluster {
         if installs {
             stamp(&mut heads);
         }
-        let calls = self.stage_every_copy(&poll, &heads, &staged, installs)?;
+        let holders = self.stage_every_copy(&poll, &heads, &staged, installs)?;
         if !installs {
             stamp(&mut heads);
         }
-        self.install(&poll, heads, calls, Some(staged))
+        self.install(&poll, heads, holders, Some(staged))
     }
 
     /// Installs heads on the peers that have staged bytes, then here unless there is no `staged`,
@@ -161,7 +161,7 @@ impl Cluster {
         &self,
         poll: &Poll,
         heads: Vec<(String, Head)>,
-        calls: Vec<Call>,
+        Holders { calls, unanswered, .. }: Holders,
         staged: Option<Vec<Staged>>,
     ) -> Result<()> {
         let others: Vec<_> = poll
@@ -169,8 +169,8 @@ impl Cluster {
             .filter(|m| *m != self.me && calls.iter().all(|call| call.member != *m))
             .collect();
         let (ask, mut taken, mut failure) =
-            (Ask::Install { heads, is_new: true }, calls.len() + 1, None);
-        let has_holders = !calls.is_empty();
+            (Ask::Install { heads, is_new: true }, calls.len() + 1, unanswered);
+        let has_holders = !calls.is_empty() || failure.is_some();
         // One that fails may have installed the head, so the rest go on, to give it its bytes.
         for mut call in calls {
             match call.ask(&poll.view, &ask) {
@@ -209,7 +209,7 @@ impl Cluster {
             .map_or(Ok(()), |cause| Err(self.unsure(cause)))
     }
 
-    pub(super) fn unsure(&self, cause: Error) -> Error {
+    fn unsure(&self, cause: Error) -> Error {
         self.nudge_all();
         let message = format!("the change may or may not have been made: {cause}");
         Error::new(ErrorKind::Unavailable, message)
@@ -246,7 +246,7 @@ impl Cluster {
         let count = (0..names.len()).filter(exists).count();
         let head = deletion(&poll, self.next_stamp(), millis(now()));
         let heads = names.iter().map(|&name| (name.to_owned(), head.clone())).collect();
-        self.install(&poll, heads, Vec::new(), Some(Vec::new())).map(|()| count)
+        self.install(&poll, heads, Holders::default(), Some(Vec::new())).map(|()| count)
     }
 }
 

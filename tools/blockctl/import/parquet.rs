@@ -27,8 +27,8 @@ use rayon::prelude::*;
 
 use super::reader::Batches;
 
-const BATCH_BYTES: u64 = 16 << 20;
-const MAX_WHOLE_GROUP_BYTES: u64 = 3 * BATCH_BYTES;
+const BATCH_BYTES: u64 = 8 << 20;
+const MAX_WHOLE_GROUP_BYTES: u64 = 48 << 20;
 const MAX_BATCH_ROWS: u64 = 128 << 10;
 
 /// About what a column's decoder touches, however few its rows.
@@ -37,6 +37,7 @@ const DECODER_BYTES: u64 = 32 << 10;
 /// How many batches of one row group wait for their turn.
 const MAX_READY_BATCHES: usize = 2;
 const MAX_OPEN_GROUPS: usize = 4;
+const MAX_WHOLE_GROUPS: usize = 2;
 
 /// Each reader takes a descriptor, and walks the whole schema when it is built.
 const MAX_READERS_PER_GROUP: usize = 16;
@@ -102,6 +103,7 @@ impl Scan {
         let (pool, schema) = (parallel::pool(), self.source.metadata.schema());
         let place = |number: usize| move || format!("row group {number}");
         while self.open.len() < pool.current_num_threads().min(MAX_OPEN_GROUPS)
+            && self.open.iter().filter(|group| group.is_one_batch).count() < MAX_WHOLE_GROUPS
             && let Some(number) = self.unopened.next()
         {
             let group = self.source.open_group(number).map_err(damage).context(place(number))?;
