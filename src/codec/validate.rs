@@ -8,6 +8,9 @@ use arrow_schema::{ArrowError, DataType};
 use super::work;
 use crate::types::{Context, Result};
 
+/// A column of text is checked on all cores, in runs of rows of at least this size.
+const TEXT_RUN_BYTES: usize = 4 << 20;
+
 /// Refuses batches with bad offsets, keys or text, which the encoders and readers rely on.
 pub fn validate(batches: &[RecordBatch]) -> Result<()> {
     let columns =
@@ -60,11 +63,20 @@ fn is_sound_text<O: ArrowNativeType>(data: &ArrayData) -> bool {
     if data.is_empty() {
         return true;
     }
-    let offsets = &data.buffer::<O>(0)[..=data.len()];
-    let (start, end) = (offsets[0].as_usize(), offsets[data.len()].as_usize());
+    let (rows, text) = (data.len(), data.buffers()[1].as_slice());
+    let offsets = &data.buffer::<O>(0)[..=rows];
+    let bytes = offsets[rows].as_usize().saturating_sub(offsets[0].as_usize());
+    let step = rows.div_ceil((bytes / TEXT_RUN_BYTES).max(1));
+    let runs = (0..rows).step_by(step).map(|first| &offsets[first..=rows.min(first + step)]);
+    work::map(runs.collect(), bytes as u64, |run| Ok(is_sound_run(run, text)))
+        .is_ok_and(|verdicts| !verdicts.contains(&false))
+}
+
+fn is_sound_run<O: ArrowNativeType>(offsets: &[O], text: &[u8]) -> bool {
+    let (start, end) = (offsets[0].as_usize(), offsets[offsets.len() - 1].as_usize());
     let on_boundaries =
         |text: &str| offsets.iter().all(|at| text.is_char_boundary(at.as_usize() - start));
-    data.buffers()[1].get(start..end).is_some_and(|bytes| {
+    text.get(start..end).is_some_and(|bytes| {
         is_sorted(offsets)
             && (bytes.is_ascii() || simdutf8::basic::from_utf8(bytes).is_ok_and(on_boundaries))
     })
@@ -114,6 +126,22 @@ mod tests {
     use arrow_buffer::Buffer;
 
     use super::*;
+
+    #[test]
+    fn long_text_is_refused_whichever_offset_cuts_a_character() {
+        let rows = vec!["é".repeat(TEXT_RUN_BYTES / 4); 7];
+        let sound = StringArray::from_iter_values(rows).into_data();
+        assert!(is_sound_text::<i32>(&sound));
+        for row in 0..=7 {
+            let mut offsets = sound.buffer::<i32>(0).to_vec();
+            offsets[row] += if row == 0 { 1 } else { -1 };
+            let buffers = vec![Buffer::from_vec(offsets), sound.buffers()[1].clone()];
+            // SAFETY: it is only validated, never read as an array.
+            let damaged =
+                unsafe { sound.clone().into_builder().buffers(buffers).build_unchecked() };
+            assert!(check(&damaged).is_err(), "offset {row}");
+        }
+    }
 
     #[test]
     fn damaged_text_is_judged_as_arrow_judges_it() {

@@ -5,6 +5,7 @@ import pickle
 import shutil
 import tempfile
 from collections.abc import Callable
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -121,8 +122,10 @@ def run() -> None:
         for shape, make in SHAPES.items():
             tenth, whole = (contests(store, make(scale), f"{directory}/file") for scale in (1, 10))
             for way, (steps, peers) in whole.items():
-                ours = typical(*steps)[:2]
-                theirs = {name: typical(*steps) for name, steps in peers.items()}
+                # In turns, or whoever went first would pay for touching the memory.
+                times = typical(*steps, *chain(*peers.values()), seconds_for_a_row=1 + len(peers))
+                ours = times[:2]
+                theirs = {name: times[3 * at :] for at, name in enumerate(peers, 1)}
                 beside_best(f"{shape}, {way}", works, ours, theirs)
                 growths.append((f"{shape}, {way}", works, typical(*tenth[way][0])[:2], ours))
     print("# growth")
