@@ -10,6 +10,8 @@ use crate::{
     report::{bytes_under, seconds_under, versus},
 };
 
+const BUDGET: usize = 256 * MIB;
+
 pub fn run() -> Result<()> {
     let [start, idle] = medians(5, || {
         let (store, start) = timed(|| Daemon::start(&[]))?;
@@ -18,7 +20,15 @@ pub fn run() -> Result<()> {
     seconds_under("start until the first answer", start, 0.1);
     bytes_under("memory when idle", idle as u64, 30_000_000);
     a_million_blocks()?;
-    ten_budgets()
+    let mut peak = 0;
+    let [wait] = medians(5, || {
+        let (wait, bytes) = ten_budgets()?;
+        peak = peak.max(bytes);
+        Ok([wait])
+    })?;
+    seconds_under("small get during spills, 99th percentile", wait, 1e-3);
+    bytes_under("peak memory, ten budgets of 256 MiB put", peak, (BUDGET + 128 * MIB) as u64);
+    Ok(())
 }
 
 fn a_million_blocks() -> Result<()> {
@@ -69,8 +79,8 @@ pub fn restart() -> Result<()> {
     Ok(())
 }
 
-fn ten_budgets() -> Result<()> {
-    const BUDGET: usize = 256 * MIB;
+/// The 99th percentile of small gets meanwhile, and the peak of memory.
+fn ten_budgets() -> Result<(f64, u64)> {
     let (store, mut value) = (Daemon::start(&["--memory", &BUDGET.to_string()])?, noise(32 * MIB)?);
     // Half of it compresses, so that a spill has both kinds of work to do.
     value[..16 * MIB].iter_mut().for_each(|byte| *byte &= 1);
@@ -93,7 +103,5 @@ fn ten_budgets() -> Result<()> {
         Ok(())
     })?;
     waits.sort_by(f64::total_cmp);
-    seconds_under("small get during spills, 99th percentile", waits[waits.len() * 99 / 100], 1e-3);
-    bytes_under("peak memory, ten budgets of 256 MiB put", peak, (BUDGET + 128 * MIB) as u64);
-    Ok(())
+    Ok((waits[waits.len() * 99 / 100], peak))
 }
