@@ -37,7 +37,7 @@ fn long_values_that_a_dictionary_hides_are_decoded_a_few_at_a_time() {
     shell.write("in", parquet(&batch([("page", Arc::new(pages))]), 400));
     shell.ok("import pages in --level memory-only");
     let batches = shell.client().table("pages").unwrap().collect().unwrap();
-    assert_eq!(Vec::from_iter(batches.iter().map(RecordBatch::num_rows)), [134, 134, 132]);
+    assert_eq!(Vec::from_iter(batches.iter().map(RecordBatch::num_rows)), [80; 5]);
 }
 
 #[test]
