@@ -26,6 +26,12 @@ def _scripts_directory() -> Iterator[Path]:
         shutil.rmtree(_DATA)
 
 
+def _build(*flags: str) -> list[dict[str, Any]]:
+    command = ["cargo", "build", *flags, "--message-format=json-render-diagnostics"]
+    messages = map(json.loads, subprocess.check_output(command).splitlines())
+    return [message for message in messages if message["reason"] == "compiler-artifact"]
+
+
 def get_requires_for_build_wheel(config_settings: Settings = None) -> list[str]:
     return ["pyspark==4.3.*"] if spark_jar.has_java() else []
 
@@ -45,14 +51,18 @@ def build_wheel(
 ) -> str:
     """`--config-settings profile=dev` builds quickly, for tests."""
     flags = ["--locked", f"--profile={(config_settings or {}).get('profile', 'release')}"]
-    build = ["cargo", "build", *flags, "--workspace", "--lib", "--bin=blockd", "--bin=blockctl"]
-    messages = subprocess.check_output([*build, "--message-format=json-render-diagnostics"])
+    # The clients are built apart, since RocksDB's initialisers would delay their every start.
+    clients = ["--no-default-features", "--features=blockd/blockctl"]
+    packages = ["--package=blockd", "--package=blockd-python", "--package=blockd-spark"]
+    artifacts = [
+        *_build(*flags, "--workspace", "--bin=blockd"),
+        *_build(*flags, *clients, *packages, "--lib", "--bin=blockctl"),
+    ]
     with _scripts_directory() as scripts:
-        for message in messages.splitlines():
-            built = json.loads(message)
-            if program := built.get("executable"):
+        for built in artifacts:
+            if program := built["executable"]:
                 shutil.copy(program, scripts)
-            elif "filenames" in built and built["target"]["name"] == "blockd_spark":
+            elif built["target"]["name"] == "blockd_spark":
                 spark_jar.build(Path(built["filenames"][0]))
-        settings = {"maturin.build-args": " ".join(flags)}
+        settings = {"maturin.build-args": " ".join([*flags, *clients])}
         return str(maturin.build_wheel(directory, settings, metadata_directory))
