@@ -7,7 +7,7 @@ import org.apache.spark.sql.catalyst.InternalRow
 import org.apache.spark.sql.catalyst.plans.logical.LogicalPlan
 import org.apache.spark.sql.classic.SparkSession
 import org.apache.spark.sql.execution.{ColumnarToRowExec, InputAdapter, SQLExecution, WholeStageCodegenExec}
-import org.apache.spark.sql.types.StructType
+import org.apache.spark.sql.types.{ArrayType, DataType, StructType}
 import org.apache.spark.sql.vectorized.ColumnarBatch
 
 /** One partition's rows or batches, as layouts for the Rust client to pull. */
@@ -15,7 +15,7 @@ private[blockd] final class Feed(schema: StructType, input: => Iterator[AnyRef],
   import Feed._
 
   // A wide table gets fewer rows, so that the buffers of a batch stay small.
-  private val maxRows = (MaxBytes / 16 / schema.length.max(1)).max(64).min(MaxRows)
+  private val maxRows = (MaxBytes / 16 / width(schema).max(1)).max(64).min(MaxRows)
   private val columns = schema.map(Column(_, maxRows)).toArray
   private lazy val items = input
   private var batch: ColumnarBatch = _
@@ -88,6 +88,12 @@ private[blockd] object Feed {
   val MaxBytes: Int = 16 << 20
   private val MaxRows = 16 << 10
   private val RowsBetweenChecks = 64
+
+  private def width(kind: DataType): Int = kind match {
+    case StructType(fields) => fields.map(field => width(field.dataType)).sum
+    case ArrayType(item, _) => width(item)
+    case _ => 1
+  }
 
   /** Outside a query, tasks would run with Spark's defaults in place of the session's settings. */
   def in[T](spark: SparkSession)(jobs: => T): T = spark.withActive(SQLExecution.withSQLConfPropagated(spark)(jobs))

@@ -90,10 +90,8 @@ private final case class BlockdScanExec(output: Seq[Attribute], columns: Seq[Int
 
   override protected def doExecuteColumnar(): RDD[ColumnarBatch] = {
     val rows = longMetric("numOutputRows")
-    persisted.scan(columns).map { batch =>
-      rows += batch.numRows
-      batch
-    }
+    // `map` would first search its closure's bytecode, which takes milliseconds.
+    persisted.scan(columns).mapPartitionsInternal(_.tapEach(rows += _.numRows))
   }
 
   protected def doExecute(): RDD[InternalRow] = ColumnarToRowExec(this).execute()

@@ -79,6 +79,30 @@ def test_every_type_comes_back_from_the_store_a_name_and_a_checkpoint(spark, tmp
         assert shown(copy) == expected
 
 
+def test_nested_values_with_nulls_at_each_level_outgrow_their_first_buffers(spark, tmp_path):
+    leaves = {
+        "flag": "n % 3 = 0",
+        "tiny": "tinyint(n % 99)",
+        "small": "smallint(n % 9999)",
+        "single": "float(n / 4)",
+        "money": "cast(n as decimal(9, 2))",
+        "text": "string(n)",
+        "inner": "array(n, null)",
+    }
+    fields = ", ".join(
+        f"'{name}', if(n % {step} = 0, null, {value})"
+        for step, (name, value) in enumerate(leaves.items(), 4)
+    )
+    item = f"if(n % 13 = 0, null, named_struct({fields}, 'sure', n))"
+    tree = f"if(id % 17 = 0, null, transform(sequence(id, id + id % 7), n -> {item}))"
+    rows = spark.range(0, 40_000, numPartitions=1).selectExpr("id", f"{tree} as tree")
+    rows.write.parquet(str(tmp_path / "trees"))
+    columns = spark.read.parquet(str(tmp_path / "trees"))
+    expected = rows.toJSON().collect()
+    for copy in (persist(rows), persist(columns, "DISK_ONLY")):
+        assert copy.toJSON().collect() == expected
+
+
 def test_partitions_are_computed_once_and_only_when_missing(spark, store, tmp_path):
     before = store.list("\0")
     df = persist(counted(spark, tmp_path, 3).withColumn("twice", f.col("n") * 2), "DISK_ONLY")
