@@ -1,6 +1,6 @@
 //! One version of a value, in whatever form it is stored.
 
-use std::{io::Write, sync::Arc};
+use std::{hint, io::Write, sync::Arc};
 
 use rayon::prelude::*;
 
@@ -11,8 +11,8 @@ use super::{
     waves::{self, Waves},
 };
 use crate::{
-    codec::{BytesDecoder, ReadAt},
-    shm::FRAME_BYTES,
+    codec::{BytesDecoder, ReadAt, flat},
+    shm::{FRAME_BYTES, page_bytes},
     types::{Error, Kind, Meta, Result, check_interrupt, parallel},
 };
 
@@ -80,6 +80,16 @@ impl Value {
         self.meta.author == Some(rustix::process::geteuid().as_raw())
     }
 
+    /// Whether it is a table whose [view](Self::into_view) takes no copy, and has no
+    /// [note](Table::note). Any Arrow library can then read that, without its being parsed here.
+    pub fn is_plain_stream(&self) -> bool {
+        let is_flat = self.meta.kind == Kind::Table && !self.packed;
+        let Stored::Here(view) = &self.stored else { return false };
+        // SAFETY: a client stores a flat table only from `flat::Encoder`, a view never changes, and
+        // the daemon checks whatever has been through a file.
+        is_flat && unsafe { flat::has_note(view) } == Ok(false)
+    }
+
     /// Its bytes, with no copy unless it is compressed or on disk. A table is an Arrow IPC stream.
     pub fn into_view(self) -> Result<View> {
         if self.packed && self.meta.kind == Kind::Table {
@@ -132,7 +142,11 @@ impl Value {
     /// Streams the bytes of [`Self::into_view`] to `out`, in bounded memory.
     pub fn write_to(self, mut out: impl Write) -> Result<()> {
         for wave in self.into_waves()? {
-            wave?.iter().try_for_each(|piece| out.write_all(piece))?;
+            for piece in wave? {
+                // The kernel copies in ever smaller steps from pages that it has to fault in.
+                hint::black_box(piece.iter().step_by(page_bytes() as usize).max());
+                out.write_all(&piece)?;
+            }
         }
         Ok(out.flush()?)
     }

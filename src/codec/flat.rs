@@ -13,7 +13,7 @@ use arrow_ipc::{
 };
 use arrow_schema::{DataType, Schema, SchemaRef};
 
-use super::{ReadAt, arrays, batch_reader, schema};
+use super::{ReadAt, arrays, batch_reader, note, schema};
 use crate::types::{Error, Result};
 
 /// Every buffer starts at a multiple of this from the start of the stream.
@@ -90,8 +90,7 @@ pub unsafe fn read(
     }
     let mut messages = Messages { stream, position: 0 };
     let header = messages.next()?.and_then(|(message, _)| message.header_as_schema());
-    let header = header.ok_or_else(|| Error::corrupt("the table does not start with a schema"))?;
-    let schema = Arc::new(try_fb_to_schema(header)?);
+    let schema = Arc::new(try_fb_to_schema(header.ok_or_else(no_schema)?)?);
     let projected = schema::projected(&schema, projection)?;
 
     let mut unvalidated = UnsafeFlag::new();
@@ -131,6 +130,39 @@ pub unsafe fn read(
     }))
 }
 
+/// Whether a stream has a [note](super::note). Its fields, which may be thousands, are not parsed.
+///
+/// # Safety
+///
+/// As for [`read`].
+pub(crate) unsafe fn has_note(stream: &[u8]) -> Result<bool> {
+    // SAFETY: the caller's promise.
+    let header = unsafe { message_at(stream)? }.and_then(|(message, _)| message.header_as_schema());
+    let metadata = header.ok_or_else(no_schema)?.custom_metadata();
+    Ok(metadata.into_iter().flatten().any(|entry| entry.key() == Some(note::KEY)))
+}
+
+fn no_schema() -> Error {
+    Error::corrupt("the table does not start with a schema")
+}
+
+fn cut_short() -> Error {
+    Error::corrupt("the table is cut short")
+}
+
+/// The message that `rest` starts with, and where its body starts.
+///
+/// # Safety
+///
+/// An [`Encoder`] must have written a message or the stream's end there.
+unsafe fn message_at(rest: &[u8]) -> Result<Option<(Message<'_>, usize)>> {
+    let (&[_, _, _, _, len @ ..], rest) = rest.split_first_chunk::<8>().ok_or_else(cut_short)?;
+    let metadata = rest.get(..u32::from_le_bytes(len) as usize).ok_or_else(cut_short)?;
+    // SAFETY: the caller's promise.
+    let message = || unsafe { arrow_ipc::root_as_message_unchecked(metadata) };
+    Ok((!metadata.is_empty()).then(|| (message(), 8 + metadata.len())))
+}
+
 /// Walks a stream that the caller of [`read`] has vouched for. Arrow's own stream decoder can
 /// neither skip columns nor leave the metadata unverified.
 struct Messages {
@@ -141,17 +173,11 @@ struct Messages {
 impl Messages {
     /// The next message and its body.
     fn next(&mut self) -> Result<Option<(Message<'_>, Buffer)>> {
-        let cut_short = || Error::corrupt("the table is cut short");
-        let rest = &self.stream[self.position..];
-        let (&[_, _, _, _, len @ ..], rest) =
-            rest.split_first_chunk::<8>().ok_or_else(cut_short)?;
-        let metadata = rest.get(..u32::from_le_bytes(len) as usize).ok_or_else(cut_short)?;
-        if metadata.is_empty() {
-            return Ok(None);
-        }
         // SAFETY: `Encoder` wrote a `Message` here, as the caller of `read` vouches.
-        let message = unsafe { arrow_ipc::root_as_message_unchecked(metadata) };
-        let body_start = self.position + 8 + metadata.len();
+        let Some((message, len)) = (unsafe { message_at(&self.stream[self.position..])? }) else {
+            return Ok(None);
+        };
+        let body_start = self.position + len;
         let body = self.stream.read_at(body_start as u64, message.bodyLength() as usize);
         let body = body.map_err(|_| cut_short())?;
         self.position = body_start + body.len();

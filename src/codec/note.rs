@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow_schema::{Schema, SchemaRef};
 
-const KEY: &str = "blockd:note";
+pub(super) const KEY: &str = "blockd:note";
 
 /// The note in a stored schema.
 pub fn get(schema: &Schema) -> Option<&str> {

@@ -17,10 +17,14 @@ _MIN_CHUNK_ROWS = 1024
 _MAX_JOINED_BYTES = 256 << 20
 
 
+def read_stream(stream: object) -> pa.Table:
+    return pa.ipc.open_stream(pa.py_buffer(stream)).read_all()
+
+
 def to_table(table: Table) -> pa.Table:
     # For each column, PyArrow's own reader is three times as quick as the C interface.
     if flat := table._flat():
-        return pa.ipc.open_stream(pa.foreign_buffer(*flat, base=table)).read_all()
+        return read_stream(pa.foreign_buffer(*flat, base=table))
     # Loading first raises blockd's own errors, which a stream would turn into text.
     return pa.RecordBatchReader.from_stream(table._load()).read_all()
 
@@ -29,14 +33,18 @@ def _is_fragmented(column: Any) -> bool:
     return len(column) < _MIN_CHUNK_ROWS * (getattr(column, "num_chunks", 1) - 1)
 
 
-def joined(column: Any) -> Any:
-    """Tiny chunks as one. Each costs a trip through the C interface, and cuts the others too."""
+def joined(column: Any, alone: pa.Table | None = None) -> Any:
+    """Tiny chunks as one. Each costs a trip through the C interface, and cuts the others too.
+
+    `alone` is a table of only that column, since making one checks every chunk.
+    """
     if not _is_fragmented(column):
         return column
     is_plain = pa.types.is_primitive(column.type) or column.type in (pa.utf8(), pa.large_utf8())
-    is_joined = is_plain and column.get_total_buffer_size() < _MAX_JOINED_BYTES
+    if not is_plain or column.get_total_buffer_size() >= _MAX_JOINED_BYTES:
+        return column
     # A column's own method would first make a Python object of each chunk.
-    return pa.table({"": column}).combine_chunks()[0] if is_joined else column
+    return (alone or pa.table({"": column})).combine_chunks()[0]
 
 
 def encode(value: Any) -> tuple[object, dict[str, Any] | None]:
@@ -44,7 +52,8 @@ def encode(value: Any) -> tuple[object, dict[str, Any] | None]:
         for name in value.schema.names:
             check_field_name(name)
         if value.num_columns and _is_fragmented(value.column(0)):
-            value = pa.Table.from_arrays(list(map(joined, value.columns)), schema=value.schema)
+            columns = [joined(each, value.select([at])) for at, each in enumerate(value.columns)]
+            value = pa.Table.from_arrays(columns, schema=value.schema)
         return value, None if isinstance(value, pa.Table) else {"type": "RecordBatch"}
     kind = "Array" if isinstance(value, pa.Array) else "ChunkedArray"
     return pa.Table.from_arrays([value], names=["values"]), {"type": kind}

@@ -112,7 +112,7 @@ class Store:
         came from a restored file or from another user, which runs its author's code.
         """
         try:
-            stored = self._client.get(name, timeout)
+            stored = self._client.get(name, timeout, columns is None)
         except (NotFound, Lost):
             if default is _RAISE:
                 raise

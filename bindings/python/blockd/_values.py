@@ -91,6 +91,8 @@ def decode(name: str, stored: Any, columns: Sequence[str] | None, allow_pickle: 
     kind, content, is_ours = stored if type(stored) is tuple else (None, stored, True)
     if kind == "array" and columns is None:
         return module("._arrays").decode(content)
+    if kind == "stream":
+        return module("._arrow").read_stream(content)
 
     def check_trust() -> None:
         if not (is_ours or allow_pickle):

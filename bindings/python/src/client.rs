@@ -79,9 +79,11 @@ impl Client {
         py: Python<'py>,
         name: &str,
         timeout: Optional,
+        is_whole: bool,
     ) -> PyResult<Bound<'py, PyAny>> {
+        let fetch = if is_whole { Fetched::whole } else { Fetched::new };
         let timeout = timeout.map(options::duration).transpose()?.unwrap_or_default();
-        detached(py, || Fetched::new(self.reading(name).wait_for(name, timeout)?))?.into_python(py)
+        detached(py, || fetch(self.reading(name).wait_for(name, timeout)?))?.into_python(py)
     }
 
     /// A name that fails gives its exception.
@@ -90,7 +92,7 @@ impl Client {
         py: Python<'py>,
         names: Vec<PyBackedStr>,
     ) -> PyResult<Vec<Bound<'py, PyAny>>> {
-        let fetch = |value: blockd::Result<_>| value.and_then(Fetched::new);
+        let fetch = |value: blockd::Result<_>| value.and_then(Fetched::whole);
         let values: Vec<_> = detached(py, || {
             names.iter().for_each(|name| read_name(&self.0, name));
             Ok(self.0.get_many(&names)?.into_iter().map(fetch).collect())

@@ -88,11 +88,22 @@ impl Fetched {
         Ok(Self { content, kind, is_ours })
     }
 
+    /// As [`Self::new`], but a table that PyArrow can read as it lies is left as a stream.
+    pub fn whole(value: Value) -> blockd::Result<Self> {
+        if !value.is_plain_stream() {
+            return Self::new(value);
+        }
+        Ok(Self { content: Content::View(value.into_view()?), kind: Kind::Table, is_ours: false })
+    }
+
     /// Bytes and text as themselves; anything else as its kind, its content and `is_ours`.
     pub fn into_python(self, py: Python) -> PyResult<Bound<PyAny>> {
         match (self.kind, self.content) {
             (_, Content::Table(table)) => {
                 ("table", Table(table), self.is_ours).into_bound_py_any(py)
+            }
+            (Kind::Table, Content::View(view)) => {
+                ("stream", View::from(view), false).into_bound_py_any(py)
             }
             (Kind::Array, Content::View(view)) => {
                 ("array", View::from(view), false).into_bound_py_any(py)

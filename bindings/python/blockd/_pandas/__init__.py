@@ -7,7 +7,6 @@ where that is exact, and anything else in one pickle.
 
 from __future__ import annotations
 
-from itertools import groupby
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,11 +15,11 @@ import pyarrow as pa
 
 from .. import _arrow
 from .._errors import Invalid
-from .._values import check_columns
+from .._values import check_columns, module
 from .axes import decode_index, decode_labels, encode_index, encode_labels
 from .columns import decode_column, encode_column
 from .parts import Reader, Writer
-from .runs import encode_columns, find_numbers
+from .runs import TAKES_BLOCKS, encode_columns, find_numbers
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Iterable
@@ -71,14 +70,13 @@ def decode(
         reader.table = _arrow.to_table(_select(stored, others.values(), note))
     index = decode_index(note["index"], reader)
     for position, spec in others.items():
-        arrays[position] = _without_inference(decode_column(spec, reader), index)
+        arrays[position] = decode_column(spec, reader)
     value: Any
     if labels is None:
-        value = pd.Series(arrays[0], index=index, copy=False)
+        value = pd.Series(_without_inference(arrays[0], index), index=index, copy=False)
         value.name = reader.value(note["name"])
     else:
-        value = _frame(arrays, index)
-        value.columns = labels
+        value = _frame(arrays, index, labels)
         if columns is not None and len(set(positions)) < len(positions):
             # A write to a column that was chosen twice would show in both.
             value = value.copy()
@@ -92,14 +90,23 @@ def _select(stored: Table, specs: Iterable[dict[str, Any]], note: dict[str, Any]
     return stored.select(list(dict.fromkeys(needed)))
 
 
-def _frame(arrays: dict[int, Any], index: pd.Index[Any]) -> pd.DataFrame:
+def _frame(arrays: dict[int, Any], index: pd.Index[Any], labels: pd.Index[Any]) -> Any:
     """Of columns and matrices, by their first position."""
-    parts: list[Any] = []
-    for dimensions, positions in groupby(sorted(arrays), lambda position: arrays[position].ndim):
-        alike = {position: arrays[position] for position in positions}
-        parts += [alike] if dimensions == 1 else alike.values()
-    frames = [pd.DataFrame(part, index=index, copy=False) for part in parts or [{}]]
-    return frames[0] if len(frames) == 1 else pd.concat(frames, axis=1, ignore_index=True)
+    if TAKES_BLOCKS:
+        blocks = [_block(start, array) for start, array in arrays.items()]
+        return module("pandas.api.internals").create_dataframe_from_blocks(blocks, index, labels)
+    is_matrix = len(arrays) == 1 and arrays[0].ndim == 2
+    columns = {at: _without_inference(arrays[at], index) for at in sorted(arrays)}
+    frame = pd.DataFrame(columns[0] if is_matrix else columns, index=index, copy=False)
+    frame.columns = labels
+    return frame
+
+
+def _block(start: int, array: Any) -> tuple[Any, Any]:
+    if not isinstance(array, np.ndarray):
+        return array, np.array([start])
+    rows = np.atleast_2d(array.T)
+    return rows, np.arange(start, start + len(rows))
 
 
 def _positions(labels: pd.Index[Any], wanted: list[Any]) -> list[int]:

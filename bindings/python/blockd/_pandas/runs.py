@@ -31,8 +31,8 @@ _MAX_COPIED_ROWS = 16_384
 
 _NUMBERS = {np.dtype(code).name: np.dtype(code) for code in "bBhHiIlLfd"}
 
-# Before version 3, pandas copies frames to put them side by side.
-_JOINS_WITHOUT_COPY = int(pd.__version__.partition(".")[0]) >= 3
+# Before version 3, pandas has no public way to put matrices side by side without a copy.
+TAKES_BLOCKS = int(pd.__version__.partition(".")[0]) >= 3
 
 
 def encode_columns(frame: pd.DataFrame, writer: Writer) -> Iterator[dict[str, Any]]:
@@ -64,7 +64,7 @@ def find_numbers(loaded: Table, specs: list[dict[str, Any]]) -> dict[int, NDArra
     """
     numbers, rows = loaded._numbers(), len(loaded)
     places = [numbers.get(spec["field"], (0, 0)) for spec in specs]
-    fewest = _MIN_COLUMNS if _JOINS_WITHOUT_COPY else max(_MIN_COLUMNS, len(specs))
+    fewest = _MIN_COLUMNS if TAKES_BLOCKS else max(_MIN_COLUMNS, len(specs))
 
     # The type comes from the note, which a restored file may have got wrong.
     claimed = (_NUMBERS.get(spec.get("dtype", "")) for spec in specs)
