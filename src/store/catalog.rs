@@ -300,11 +300,15 @@ impl Catalog {
         self.write_with_row(batch, |batch, rows| batch.put_cf(rows, id.to_be_bytes(), &bytes))
     }
 
-    pub fn delete_row(&self, id: u64, footprint: u64) -> Result<()> {
+    /// Takes each row's id and footprint.
+    pub fn delete_rows(&self, dead: &[(u64, u64)]) -> Result<()> {
         let mut batch = Batch::default();
-        batch.set_orphan(id, false);
-        self.write_with_row(batch, |batch, rows| batch.delete_cf(rows, id.to_be_bytes()))?;
-        self.row_garbage_bytes.fetch_add(footprint, Ordering::Relaxed);
+        dead.iter().for_each(|&(id, _)| batch.set_orphan(id, false));
+        self.write_with_row(batch, |batch, rows| {
+            dead.iter().for_each(|(id, _)| batch.delete_cf(rows, id.to_be_bytes()))
+        })?;
+        let bytes = dead.iter().map(|(_, footprint)| footprint).sum();
+        self.row_garbage_bytes.fetch_add(bytes, Ordering::Relaxed);
         Ok(())
     }
 

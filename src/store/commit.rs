@@ -83,6 +83,14 @@ impl Store {
 
     /// As [`Self::commit`], for a plan that may change datasets too.
     pub(super) fn commit_plan(&self, plan: impl FnOnce(&Index) -> Result<Plan>) -> Result<usize> {
+        self.exchange(plan).map(|(count, _replaced)| count)
+    }
+
+    /// As [`Self::commit_plan`], and also returns the entries that were replaced.
+    pub(super) fn exchange(
+        &self,
+        plan: impl FnOnce(&Index) -> Result<Plan>,
+    ) -> Result<(usize, Vec<Entry>)> {
         let mut journal = self.journal.lock();
         let index = self.index.read();
         let Plan { mut changes, mut datasets, must_sync: plan_must_sync } = plan(&index)?;
@@ -122,20 +130,20 @@ impl Store {
         })?;
         journal.syncing.extend(must_sync.iter().map(|name| (name.clone(), ticket)));
         let count = changes.len();
-        let _entries = self.apply(changes, datasets);
+        let replaced = self.apply(changes, datasets);
         drop(journal);
 
         if plan_must_sync || !must_sync.is_empty() || !old_checkpoints.is_empty() {
-            let old = Superseded { ticket, _entries, checkpoints: old_checkpoints };
             if let Err(cause) = self.await_durable(ticket) {
+                let old = Superseded { ticket, _entries: replaced, checkpoints: old_checkpoints };
                 self.journal.lock().superseded.push(old);
                 self.syncer.ring();
                 let message = format!("the change was made, but may not survive a crash: {cause}");
                 return Err(Error::new(ErrorKind::Unavailable, message));
             }
-            old.checkpoints.iter().for_each(|path| remove_checkpoint(path));
+            old_checkpoints.iter().for_each(|path| remove_checkpoint(path));
         }
-        Ok(count)
+        Ok((count, replaced))
     }
 
     /// Adds one change to the batch, and returns whether it must be synced before it is

@@ -7,6 +7,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use rayon::prelude::*;
 
 use super::{
     alarm::Alarm,
@@ -19,10 +20,13 @@ use super::{
         slots::Slots,
     },
 };
-use crate::types::{Result, Tier, Tiers};
+use crate::types::{Result, Tier, Tiers, parallel};
 
 /// An id is an epoch above this many bits of count.
 pub const COUNT_BITS: u32 = 40;
+
+/// The kernel frees a file's pages on the thread that deletes it, so this many share the cores.
+const MIN_PARALLEL_FILES: usize = 8;
 
 pub struct Storage {
     pub ledger: Ledger,
@@ -83,12 +87,23 @@ impl Storage {
         let mut unchecked = mem::take(&mut *retired.fresh.lock());
         let retries = retries.min(pinned.len());
         unchecked.extend(pinned.drain(..retries));
-        for (place, footprint) in unchecked {
-            if self.is_pinned(&place) {
-                pinned.push_back((place, footprint));
-            } else {
+        let free_unless_pinned = |(place, footprint)| match self.is_pinned(&place) {
+            true => Some((place, footprint)),
+            false => {
                 self.free(place, footprint);
+                None
             }
+        };
+        let is_file = |(place, _): &&(Place, u64)| matches!(place, Place::File(_));
+        if unchecked.iter().filter(is_file).count() >= MIN_PARALLEL_FILES {
+            let left = unchecked.into_par_iter().filter_map(free_unless_pinned);
+            pinned.extend(parallel::pool().install(|| left.collect::<Vec<_>>()));
+        } else {
+            pinned.extend(unchecked.into_iter().filter_map(free_unless_pinned));
+        }
+        if tier == Tier::Disk {
+            // After a failure, the janitor tries again and says why.
+            let _ = self.disk.delete_dead_rows();
         }
         pinned.len()
     }

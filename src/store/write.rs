@@ -6,8 +6,6 @@ use std::{
     time::Duration,
 };
 
-use foldhash::{HashSet, HashSetExt};
-
 use super::{
     Draft, Store,
     block::{Block, Place},
@@ -360,14 +358,12 @@ impl Store {
 
     /// Returns how many of the names existed.
     pub fn delete(&self, names: &[&str]) -> Result<usize> {
-        let mut existed = HashSet::<&&str>::with_capacity(names.len());
-        self.commit(|index| {
+        let (_, deleted) = self.exchange(|_| {
             self.check_open()?;
-            let found = names.iter().zip(index.get_all(names));
-            existed.extend(found.filter_map(|(name, old)| self.is_live(old?).then_some(name)));
-            Ok(names.iter().map(|&name| (name.into(), None)).collect())
+            let changes = names.iter().map(|&name| (name.into(), None)).collect();
+            Ok(Plan { changes, ..Plan::default() })
         })?;
-        Ok(existed.len())
+        Ok(deleted.iter().filter(|old| self.is_live(old)).count())
     }
 
     /// Changes a value's level with the copies that it has. Returns false if they do not suit it.

@@ -3,6 +3,7 @@
 use super::{
     Cluster,
     stage::{Holders, Load},
+    write::Here,
 };
 use crate::{
     protocol::{
@@ -103,7 +104,7 @@ impl Cluster {
                     &poll,
                     shared.into_iter().collect(),
                     Holders::default(),
-                    Some(Vec::new()),
+                    Here::With(Vec::new()),
                 )?;
                 Ok(outcome)
             }

@@ -4,7 +4,7 @@ use super::{
     Cluster,
     poll::{Poll, Verdict},
     stage::Holders,
-    write::deletion,
+    write::{Here, deletion},
 };
 use crate::{
     protocol::{
@@ -46,14 +46,14 @@ impl Cluster {
             return Ok(false);
         }
         if moves.is_some() {
-            return self.install(&poll, heads, holders, Some(staged)).map(|()| true);
+            return self.install(&poll, heads, holders, Here::With(staged)).map(|()| true);
         }
         // Only this daemon knows whether the value is still there, so it goes first.
         (heads[0].1.meta.version, heads[0].1.moves) = (stamp.version, Some(stamp.moves));
         if !self.store.install(&heads, staged, Authority::InPlaceOf(version), &self.origin)? {
             return Ok(false);
         }
-        self.install(&poll, heads, holders, None).map(|()| true)
+        self.install(&poll, heads, holders, Here::Already).map(|()| true)
     }
 
     fn movable<'a>(&self, poll: &'a Poll, name: &str, version: u64) -> Result<Option<&'a Head>> {
@@ -104,7 +104,7 @@ impl Cluster {
             Some((name.to_owned(), deletion(&poll, stamp, replaced.created_ms)))
         };
         let heads = shared.iter().enumerate().filter_map(end).collect();
-        self.install(&poll, heads, Holders::default(), None).map(|()| outcome)
+        self.install(&poll, heads, Holders::default(), Here::Already).map(|()| outcome)
     }
 }
 

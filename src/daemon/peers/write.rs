@@ -39,6 +39,15 @@ const MAX_BRIEF_BYTES: u64 = 1 << 20;
 const TRUST_PATIENCE: Duration = Duration::from_secs(1);
 const TRUST_INTERVAL: Duration = Duration::from_millis(5);
 
+/// When this daemon installs the heads of its own write.
+pub enum Here {
+    /// After the other holders and before the rest, with these copies.
+    With(Vec<Staged>),
+    /// At the same time as the rest.
+    Alongside,
+    Already,
+}
+
 fn now() -> Duration {
     SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()
 }
@@ -152,24 +161,24 @@ impl Cluster {
         if !installs {
             stamp(&mut heads);
         }
-        self.install(&poll, heads, holders, Some(staged))
+        self.install(&poll, heads, holders, Here::With(staged))
     }
 
-    /// Installs heads on the peers that have staged bytes, then here unless there is no `staged`,
-    /// and then on the other members.
+    /// Installs heads on the peers that have staged bytes, and then on the other members.
     pub(super) fn install(
         &self,
         poll: &Poll,
         heads: Vec<(String, Head)>,
         Holders { calls, unanswered, .. }: Holders,
-        staged: Option<Vec<Staged>>,
+        here: Here,
     ) -> Result<()> {
-        let others: Vec<_> = poll
-            .voters()
-            .filter(|m| *m != self.me && calls.iter().all(|call| call.member != *m))
-            .collect();
-        let (ask, mut taken, mut failure) =
-            (Ask::Install { heads, is_new: true }, calls.len() + 1, unanswered);
+        let is_alongside = matches!(here, Here::Alongside);
+        let is_other = |&m: &usize| {
+            if m == self.me { is_alongside } else { calls.iter().all(|call| call.member != m) }
+        };
+        let others: Vec<_> = poll.voters().filter(is_other).collect();
+        let (ask, mut failure) = (Ask::Install { heads, is_new: true }, unanswered);
+        let mut taken = calls.len() + usize::from(!is_alongside);
         let has_holders = !calls.is_empty() || failure.is_some();
         // One that fails may have installed the head, so the rest go on, to give it its bytes.
         for mut call in calls {
@@ -178,7 +187,7 @@ impl Cluster {
                 Err(cause) => failure = Some(cause),
             }
         }
-        if let Some(mut staged) = staged {
+        if let Here::With(mut staged) = here {
             match self.answer(ask.clone(), &mut staged) {
                 Err(cause) if has_holders => return Err(self.unsure(cause)),
                 installed => installed?,
@@ -193,7 +202,7 @@ impl Cluster {
         for (&member, answer) in others.iter().zip(self.ask_all(&poll.view, &others, &ask)) {
             match answer {
                 Ok(_) => taken += 1,
-                Err(cause) if is_owner(member) => failure = Some(cause),
+                Err(cause) if member == self.me || is_owner(member) => failure = Some(cause),
                 Err(cause) => missed = Some(cause),
             }
         }
@@ -246,7 +255,7 @@ impl Cluster {
         let count = (0..names.len()).filter(exists).count();
         let head = deletion(&poll, self.next_stamp(), millis(now()));
         let heads = names.iter().map(|&name| (name.to_owned(), head.clone())).collect();
-        self.install(&poll, heads, Holders::default(), Some(Vec::new())).map(|()| count)
+        self.install(&poll, heads, Holders::default(), Here::Alongside).map(|()| count)
     }
 }
 

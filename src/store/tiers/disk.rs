@@ -5,7 +5,7 @@
 use std::{
     collections::HashMap,
     fs::{self, File},
-    io,
+    io, iter, mem,
     num::NonZeroU64,
     os::unix::fs::FileExt,
     path::{Path, PathBuf},
@@ -38,6 +38,9 @@ const INCOMING: &str = "chunks/incoming";
 
 const MAX_ROW_BYTES: u64 = 2 << 20;
 const ROW_OVERHEAD_BYTES: u64 = 32;
+
+/// Bounds how long other writes to the catalog wait.
+const MAX_ROWS_DELETED_AT_ONCE: usize = 256;
 
 /// Part of the format.
 const CHUNK_BYTES: usize = 256 << 10;
@@ -74,8 +77,10 @@ pub struct Disk {
     files: Mutex<HashMap<u64, (String, u64)>>,
     /// When a file was last deleted, unless a purge has followed.
     deleted_at: Mutex<Option<Instant>>,
-    /// Blocks that a failing disk kept from being deleted, each with its footprint.
-    undeleted: Mutex<Vec<(Address, u64)>>,
+    /// Large blocks that a failing disk kept from being deleted.
+    undeleted: Mutex<Vec<u64>>,
+    /// The id and the footprint of each row that waits for [`Self::delete_dead_rows`].
+    dead_rows: Mutex<Vec<(u64, u64)>>,
 }
 
 impl Disk {
@@ -116,8 +121,9 @@ impl Disk {
 
     pub fn new(dir: &Path, catalog: Arc<Catalog>, chunks: Database) -> Result<Self> {
         let files = Mutex::new(chunks.read(live_files)?.collect());
-        let (incoming, (deleted_at, undeleted)) = (dir.join(INCOMING), Default::default());
-        Ok(Self { catalog, chunks, incoming, files, deleted_at, undeleted })
+        let (incoming, (deleted_at, undeleted, dead_rows)) =
+            (dir.join(INCOMING), Default::default());
+        Ok(Self { catalog, chunks, incoming, files, deleted_at, undeleted, dead_rows })
     }
 
     pub fn dir(&self) -> &Path {
@@ -169,33 +175,40 @@ impl Disk {
         })
     }
 
-    /// If that fails, [`Self::purge`] tries again.
+    /// A row is only noted. What fails, [`Self::purge`] tries again.
     pub fn delete(&self, address: Address, footprint: u64) {
-        if self.try_delete(address, footprint).is_err() {
-            self.undeleted.lock().push((address, footprint));
+        match address {
+            Address::Row(id) => self.dead_rows.lock().push((id, footprint)),
+            Address::Chunks(id) => drop(self.delete_file(id)),
         }
     }
 
-    fn try_delete(&self, address: Address, footprint: u64) -> Result<()> {
-        match address {
-            Address::Row(id) => self.catalog.delete_row(id, footprint),
-            // Safe only because ids are never reused: this hides nothing that it fails to remove.
-            Address::Chunks(id) => {
-                self.files.lock().remove(&id);
-                *self.deleted_at.lock() = Some(Instant::now());
-                self.chunks.insist(|db| db.delete_file_in_range(key(id, 0), key(id, !0)))
-            }
+    /// Deletes the rows that have been noted, many with each write.
+    pub fn delete_dead_rows(&self) -> Result<()> {
+        let mut dead = mem::take(&mut *self.dead_rows.lock());
+        while !dead.is_empty() {
+            let rest = dead.len().saturating_sub(MAX_ROWS_DELETED_AT_ONCE);
+            self.catalog
+                .delete_rows(&dead[rest..])
+                .inspect_err(|_| self.dead_rows.lock().extend(&dead))?;
+            dead.truncate(rest);
         }
+        Ok(())
+    }
+
+    /// Safe only because ids are never reused: this hides nothing that it fails to remove.
+    fn delete_file(&self, id: u64) -> Result<()> {
+        self.files.lock().remove(&id);
+        *self.deleted_at.lock() = Some(Instant::now());
+        let deleted = self.chunks.insist(|db| db.delete_file_in_range(key(id, 0), key(id, !0)));
+        deleted.inspect_err(|_| self.undeleted.lock().push(id))
     }
 
     /// RocksDB keeps a file that is deleted while any other is being read, until it next looks for
     /// obsolete files. This makes it look, and returns the time until it should be called again.
     pub fn purge(&self) -> Result<Option<Duration>> {
-        let next = || self.undeleted.lock().pop();
-        while let Some((address, footprint)) = next() {
-            let keep = |_: &Error| self.undeleted.lock().push((address, footprint));
-            self.try_delete(address, footprint).inspect_err(keep)?;
-        }
+        self.delete_dead_rows()?;
+        iter::from_fn(|| self.undeleted.lock().pop()).try_for_each(|id| self.delete_file(id))?;
         let mut deleted_at = self.deleted_at.lock();
         if deleted_at.take_if(|at| at.elapsed() >= PURGE_DELAY).is_none() {
             return Ok(deleted_at.map(|at| PURGE_DELAY.saturating_sub(at.elapsed())));
@@ -313,7 +326,7 @@ impl Writer {
         };
         // An ingest that fails may have been recorded all the same.
         let (_, (name, footprint)) =
-            ingest().inspect_err(|_| disk.undeleted.lock().push((Address::Chunks(self.id), 0)))?;
+            ingest().inspect_err(|_| disk.undeleted.lock().push(self.id))?;
         disk.files.lock().insert(self.id, (name, footprint));
         Ok((Address::Chunks(self.id), footprint))
     }
