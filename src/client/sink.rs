@@ -24,8 +24,14 @@ use crate::{
     },
 };
 
-/// Below this, a mapping's page faults cost more than the kernel's copy, and threads do not pay.
+/// Below this, a mapping's page faults cost more than the kernel's copy.
 const MIN_MAPPED_BYTES: u64 = 4 << 20;
+
+/// From this size, a file's checksum takes longer than waking a thread for it.
+const MIN_PARALLEL_BYTES: u64 = 512 << 10;
+
+/// A smaller file that is given its blocks ahead loses more in its delete than its write gains.
+const MIN_PREALLOCATED_BYTES: u64 = 4 << 20;
 
 /// A stream reserves a quarter of its length ahead, up to this.
 const MAX_AHEAD_BYTES: u64 = 256 << 20;
@@ -293,13 +299,15 @@ fn write_to_file(
     };
     let mut checksum = || pieces.iter().for_each(|piece| crc.update(piece));
     let write = || write_all_at(*file, pieces, extent.offset + region.filled);
-    if len < MIN_MAPPED_BYTES {
+    if len < MIN_PARALLEL_BYTES {
         checksum();
         return write();
     }
     parallel::pool().in_place_scope(|scope| {
         scope.spawn(move |_| checksum());
-        preallocate(file, extent.offset + region.filled, len);
+        if len >= MIN_PREALLOCATED_BYTES {
+            preallocate(file, extent.offset + region.filled, len);
+        }
         write()
     })
 }

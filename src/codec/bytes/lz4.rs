@@ -1,4 +1,4 @@
-//! LZ4, where it pays.
+//! LZ4, where it pays. `lz4_flex` is the quicker encoder, and the C library the quicker decoder.
 
 use lz4_flex::block;
 
@@ -39,9 +39,9 @@ pub fn compress(frame: &[u8]) -> Option<Vec<u8>> {
 
 /// Fills `out` exactly.
 pub fn decompress(stored: &[u8], out: &mut [u8]) -> Result<()> {
-    match block::decompress_into(stored, out) {
+    match lz4::block::decompress_to_buffer(stored, Some(out.len() as i32), out) {
         Ok(len) if len == out.len() => Ok(()),
         Ok(len) => Err(Error::corrupt(format!("it holds {len} bytes, not {}", out.len()))),
-        Err(error) => Err(Error::corrupt(format!("lz4: {error}"))),
+        Err(_) => Err(Error::corrupt("it is not an LZ4 block of its size")),
     }
 }
