@@ -154,14 +154,14 @@ impl Shuffle {
     pub fn merge(&self, buckets: Vec<Bucket>) -> Result<Table> {
         let schema = codec::unify(buckets.iter().map(|each| (&each.schema, each.output_rows)))?;
         let batches = buckets.into_iter().flat_map(|bucket| bucket.batches);
-        let batches: Vec<_> =
-            batches.map(|batch| codec::conform(&batch, &schema)).collect::<Result<_>>()?;
+        let batches = batches.map(|batch| match batch.schema_ref().fields() == schema.fields() {
+            true => Ok(batch),
+            false => codec::conform(&batch, &schema),
+        });
+        let batches = codec::join_tiny(schema.clone(), batches).collect::<Result<_>>()?;
         match &self.reduction {
             Some(reduction) if !schema.fields().is_empty() => reduction.merge(&schema, batches),
-            _ => {
-                let joined = codec::join_tiny(schema.clone(), batches.into_iter().map(Ok));
-                Ok(Table::loaded(schema, joined.collect::<Result<_>>()?))
-            }
+            _ => Ok(Table::loaded(schema, batches)),
         }
     }
 }

@@ -172,12 +172,11 @@ impl Source {
             self.decoded_bytes(chunk).map(|len| sum.saturating_add(len))
         })?;
         // So many decoders would take more memory than the batch that lets them go.
-        let is_one_batch = bytes <= (columns as u64 * DECODER_BYTES).min(MAX_WHOLE_GROUP_BYTES);
-        let batch_bytes = if is_one_batch { MAX_WHOLE_GROUP_BYTES } else { BATCH_BYTES };
-        let batch_rows = (batch_bytes / (bytes / rows).max(1)).clamp(1, MAX_BATCH_ROWS);
+        let is_one_batch = rows <= MAX_BATCH_ROWS
+            && bytes <= (columns as u64 * DECODER_BYTES).min(MAX_WHOLE_GROUP_BYTES);
+        let most_rows = (BATCH_BYTES / (bytes / rows).max(1)).clamp(1, MAX_BATCH_ROWS);
         // Even batches leave no small one at the end of each group.
-        let batch_rows = rows.div_ceil(rows.div_ceil(batch_rows));
-        let is_one_batch = is_one_batch && batch_rows == rows;
+        let batch_rows = if is_one_batch { rows } else { rows.div_ceil(rows.div_ceil(most_rows)) };
         let run = columns.div_ceil(MAX_READERS_PER_GROUP);
         let readers = (0..columns).step_by(run).map(|first| {
             let roots = first..columns.min(first + run);

@@ -20,6 +20,9 @@ use crate::types::{Error, Result};
 /// Integer keys in a range this narrow index an array, which is quicker than hashing them.
 const MAX_SLOTS_A_ROW: u64 = 4;
 
+/// Spares a small table from growing by steps.
+const FIRST_CAPACITY: usize = 4096;
+
 pub struct Groups {
     /// For each batch, the group of each row.
     pub of_rows: Vec<Vec<u32>>,
@@ -91,7 +94,8 @@ fn of_integers(batches: &[Vec<ArrayRef>]) -> Result<Groups> {
         };
         keys.iter().map(|keys| keys.iter().map(&mut group).collect()).collect()
     } else {
-        let (hasher, mut table) = (RandomState::default(), HashTable::<(i64, u32)>::new());
+        let hasher = RandomState::default();
+        let mut table = HashTable::<(i64, u32)>::with_capacity(rows.min(FIRST_CAPACITY));
         let mut group = |&key: &i64| {
             let entry = table.entry(hasher.hash_one(key), |e| e.0 == key, |e| hasher.hash_one(e.0));
             entry.or_insert_with(|| (key, add(key))).get().1
