@@ -127,7 +127,8 @@ impl Plan {
         }
         match (old, old_stamp) {
             _ if matches!(authority, Authority::InPlaceOf(_)) => {}
-            (_, Some(old_stamp)) if old_stamp > stamp => return Ok(true),
+            // A value that gains copies takes a new version, which must not pass for a later put.
+            (_, Some(old_stamp)) if old_stamp > stamp => return Ok(!is_put || old_stamp.moves == 0),
             (Some(old), Some(old_stamp))
                 if old_stamp == stamp && (copies.is_none() || old.copies().next().is_some()) =>
             {

@@ -84,6 +84,21 @@ fn put_is_not_undone_by_a_change_of_level_that_it_overtakes() {
 }
 
 #[test]
+fn write_that_a_change_to_more_copies_overtakes_is_not_acknowledged() {
+    let cluster = Cluster::start(2, "");
+    cluster[0].put("a", "old", Level::MEMORY_ONLY).unwrap();
+    let in_flight = Head::new(Duration::ZERO);
+    cluster[0].persist("a", in_flight.level).unwrap();
+    for node in 0..2 {
+        let mut peer = Mock::join(&cluster, node);
+        let put = peer.stage("a", in_flight, VALUE).install("a", in_flight, VALUE);
+        assert_fails(put, NotFound, "out of date");
+        assert_fails(peer.install("a", in_flight, DELETED), NotFound, "out of date");
+    }
+    cluster.clients().for_each(|store| assert_holds(store, "a", b"old"));
+}
+
+#[test]
 fn replicated_put_that_overlaps_a_change_to_one_copy_leaves_one_of_the_new_values() {
     let cluster = Cluster::start(3, "");
     let twice = level("MEMORY_ONLY_2");

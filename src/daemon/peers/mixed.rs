@@ -40,7 +40,7 @@ impl Cluster {
         let moves = old.moves.map(|moves| moves.saturating_add(1));
         let mut heads = vec![(name.to_owned(), Head { meta, moves, ..old.clone() })];
         let holders = self.stage_every_copy(&poll, &heads, &staged, false)?;
-        // That may have taken long. A write that this poll misses is almost surely after the stamp.
+        // That may have taken long. A write that this poll misses is after the stamp, or is refused.
         let stamp = self.next_stamp();
         if self.movable(&self.poll(&[name]), name, version)?.is_none() {
             return Ok(false);
@@ -49,7 +49,7 @@ impl Cluster {
             return self.install(&poll, heads, holders, Here::With(staged)).map(|()| true);
         }
         // Only this daemon knows whether the value is still there, so it goes first.
-        (heads[0].1.meta.version, heads[0].1.moves) = (stamp.version, Some(stamp.moves));
+        (heads[0].1.meta.version, heads[0].1.moves) = (stamp.version, Some(1));
         if !self.store.install(&heads, staged, Authority::InPlaceOf(version), &self.origin)? {
             return Ok(false);
         }
