@@ -14,7 +14,7 @@ use object_store::{
     ObjectStore, ObjectStoreExt, PutMode, PutPayload, RetryConfig, aws::AmazonS3Builder,
     buffered::BufWriter, path::Path as Key,
 };
-use tokio::{io::AsyncWriteExt, runtime::Runtime};
+use tokio::{io::AsyncWriteExt, runtime::Runtime, sync::Mutex};
 
 use super::{
     directory::{self, Directory, Listing, Writing, taken},
@@ -28,6 +28,9 @@ use crate::{
 /// Files go up and come down in pieces of this size, several at a time.
 const PIECE_BYTES: usize = 8 << 20;
 const PIECES_IN_FLIGHT: usize = 4;
+
+/// An upload that has begun to end cannot be taken back, but its object can then be deleted.
+const ENDING_GRACE: Duration = Duration::from_secs(10);
 
 /// Longer than the 30 s that one attempt may take, or a stalled one would never be made again.
 const RETRY_TIMEOUT: Duration = Duration::from_secs(100);
@@ -127,12 +130,12 @@ impl Directory for Prefix {
 
     fn write(&self, name: &str, write: Writing) -> Result<()> {
         let writer = BufWriter::with_capacity(self.bucket()?, self.key(name), PIECE_BYTES);
-        let mut upload = Upload(Some(writer.with_max_concurrency(PIECES_IN_FLIGHT)));
+        let writer = Arc::new(Mutex::new(writer.with_max_concurrency(PIECES_IN_FLIGHT)));
+        let mut upload = Upload { writer, is_ending: false };
         let mut out = io::BufWriter::with_capacity(PIECE_BYTES / 8, &mut upload);
         write(&mut out)?;
         out.into_inner().map_err(io::IntoInnerError::into_error)?;
-        let mut writer = upload.0.take().ok_or_else(upload_failed)?;
-        wait(async move { Ok(writer.shutdown().await?) })
+        upload.end()
     }
 
     fn commit(&self, manifest: &[u8]) -> Result<()> {
@@ -153,17 +156,25 @@ impl Directory for Prefix {
 }
 
 /// Dropping it unfinished frees the pieces that the server has, which no listing would show.
-struct Upload(Option<BufWriter>);
+struct Upload {
+    /// Shared with the task that uses it, so that it outlives one that is interrupted.
+    writer: Arc<Mutex<BufWriter>>,
+    is_ending: bool,
+}
+
+impl Upload {
+    fn end(mut self) -> Result<()> {
+        self.is_ending = true;
+        let writer = self.writer.clone();
+        wait_with_grace(ENDING_GRACE, async move { Ok(writer.lock().await.shutdown().await?) })
+    }
+}
 
 impl Write for Upload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let mut writer = self.0.take().ok_or_else(upload_failed)?;
         let piece = Bytes::copy_from_slice(&bytes[..bytes.len().min(PIECE_BYTES)]);
-        let len = piece.len();
-        let (sent, writer) = wait(async move { Ok((writer.put(piece).await, writer)) })?;
-        self.0 = Some(writer);
-        sent.map_err(Error::from)?;
-        Ok(len)
+        let (writer, len) = (self.writer.clone(), piece.len());
+        Ok(wait(async move { Ok(writer.lock().await.put(piece).await?) }).map(|()| len)?)
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -173,14 +184,11 @@ impl Write for Upload {
 
 impl Drop for Upload {
     fn drop(&mut self) {
-        if let Some(mut writer) = self.0.take() {
-            let _ = wait(async move { Ok(writer.abort().await?) });
+        if !self.is_ending {
+            let writer = self.writer.clone();
+            let _ = wait(async move { Ok(writer.lock().await.abort().await?) });
         }
     }
-}
-
-fn upload_failed() -> Error {
-    Error::new(ErrorKind::Io, "an earlier piece of the upload failed")
 }
 
 struct Object {
@@ -218,6 +226,14 @@ impl ReadAt for Object {
 
 /// Runs on threads of our own, so the caller may itself be in a runtime, and can be interrupted.
 fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'static) -> Result<T> {
+    wait_with_grace(Duration::ZERO, work)
+}
+
+/// After an interrupt, the work has `grace` in which to end.
+fn wait_with_grace<T: Send + 'static>(
+    grace: Duration,
+    work: impl Future<Output = Result<T>> + Send + 'static,
+) -> Result<T> {
     let start = || {
         let mut builder = tokio::runtime::Builder::new_multi_thread();
         Ok(builder.worker_threads(2).thread_name("blockd-s3").enable_all().build()?)
@@ -228,9 +244,10 @@ fn wait<T: Send + 'static>(work: impl Future<Output = Result<T>> + Send + 'stati
     loop {
         match outcome.recv_timeout(INTERRUPT_INTERVAL) {
             Ok(outcome) => return outcome,
-            Err(mpsc::RecvTimeoutError::Timeout) => {
-                check_interrupt().inspect_err(|_| task.abort())?
-            }
+            Err(mpsc::RecvTimeoutError::Timeout) => check_interrupt().inspect_err(|_| {
+                let _ = outcome.recv_timeout(grace);
+                task.abort()
+            })?,
             Err(_) => return Err(Error::new(ErrorKind::Io, "the S3 client failed")),
         }
     }

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -63,7 +64,7 @@ def server(tmp_path_factory):
                 except OSError:
                     assert attempts_left and process.poll() is None
                     time.sleep(0.2)
-            yield files, data
+            yield files, data, process
         finally:
             process.kill()
 
@@ -113,7 +114,7 @@ def test_existing_prefix_is_refused_and_left_alone(files):
 
 
 def test_failed_write_leaves_no_object_and_no_upload(server):
-    files, data = server
+    files, data, _ = server
     noise = pa.record_batch({"noise": np.random.default_rng(2).integers(0, 2**63, 4_000_000)})
 
     def batches():
@@ -124,6 +125,35 @@ def test_failed_write_leaves_no_object_and_no_upload(server):
     with pytest.raises(blockd.Error, match="the source broke"):
         blockd.write_checkpoint(stream, "s3://bucket/failed")
     assert names(files, "bucket/failed") == []
+    assert not list((data / ".minio.sys" / "multipart").rglob("part.*"))
+
+
+def test_write_that_is_interrupted_while_the_server_lags_leaves_no_upload(server):
+    files, data, process = server
+    noise = pa.record_batch({"noise": np.random.default_rng(3).integers(0, 2**63, 4_000_000)})
+
+    def interrupt(_, frame):
+        if frame.f_code is not batches.__code__:
+            signal.setitimer(signal.ITIMER_REAL, 0)
+            process.send_signal(signal.SIGCONT)
+            raise KeyboardInterrupt
+
+    def batches():
+        while not list((data / ".minio.sys" / "multipart").rglob("part.*")):
+            yield noise
+        process.send_signal(signal.SIGSTOP)
+        signal.setitimer(signal.ITIMER_REAL, 1, 1)
+        while True:
+            yield noise
+
+    stream = pa.RecordBatchReader.from_batches(noise.schema, batches())
+    before = signal.signal(signal.SIGALRM, interrupt)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            blockd.write_checkpoint(stream, "s3://bucket/interrupted")
+    finally:
+        signal.signal(signal.SIGALRM, before)
+    assert names(files, "bucket/interrupted") == []
     assert not list((data / ".minio.sys" / "multipart").rglob("part.*"))
 
 
