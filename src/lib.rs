@@ -2,11 +2,12 @@
 //!
 //! A [`Client`] talks to a daemon, and starts the user's own if none runs:
 //!
-//! ```no_run
+//! ```
+//! # let _daemon = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/common/example_daemon.rs"));
 //! use blockd::{Client, Level};
 //!
 //! let store = Client::connect()?;
-//! store.put("weights", &vec![7_u8; 1 << 30], Level::MEMORY_AND_DISK)?;
+//! store.put("weights", &vec![7_u8; 1 << 27], Level::MEMORY_AND_DISK)?;
 //!
 //! // In any process, with no copy:
 //! let weights = store.get("weights")?;

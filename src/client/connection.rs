@@ -22,7 +22,9 @@ use super::{
     launch,
 };
 use crate::{
-    protocol::{Frame, Hello, Inbox, Outbox, Reply, Request, SEND_BUFFER_BYTES, with_address},
+    protocol::{
+        Frame, Hello, Inbox, Outbox, Reply, Request, SEND_BUFFER_BYTES, SPIN, with_address,
+    },
     shm::{
         Answer, Mailbox,
         fork::{PrivateFd, Shield},
@@ -30,8 +32,6 @@ use crate::{
     types::{Context, Error, ErrorKind, INTERRUPT_INTERVAL, Result, check_interrupt},
 };
 
-/// How long to poll for a reply from a daemon that is known to be awake.
-const SPIN: Duration = Duration::from_micros(150);
 const MAX_IDLE_CONNECTIONS: usize = 16;
 
 pub fn unexpected() -> Error {

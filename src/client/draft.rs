@@ -20,7 +20,8 @@ use crate::{
 /// At the deserialized and off-heap levels they are the store's own memory. They must not be used
 /// in a child that is forked before they are published.
 ///
-/// ```no_run
+/// ```
+/// # let _daemon = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/common/example_daemon.rs"));
 /// # use blockd::{Client, Kind, Level};
 /// let mut squares = Client::connect()?.create("squares", Kind::Bytes, 1 << 20, Level::MEMORY_ONLY)?;
 /// squares.iter_mut().enumerate().for_each(|(i, byte)| *byte = (i * i) as u8);

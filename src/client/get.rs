@@ -31,7 +31,7 @@ impl Client {
     }
 
     /// The current version of a value of any kind. One that was spilled is brought back from
-    /// disk, if there is room.
+    /// disk, if a put could make room for it.
     pub fn open(&self, name: &str) -> Result<Value> {
         self.wait_for(name, Duration::ZERO)
     }
@@ -42,7 +42,7 @@ impl Client {
         if promote { self.promote(name, value) } else { Ok(value) }
     }
 
-    /// The value in its home tier if there is room for it there, and else as it was.
+    /// The value in its home tier if room can be made there, and else as it was.
     pub(super) fn promote(&self, name: &str, value: Value) -> Result<Value> {
         let mode = Mode::Promote { version: value.meta.version };
         match self.put_copy(name, mode, value.meta.level, value.duplicate().into()) {

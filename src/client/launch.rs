@@ -82,7 +82,8 @@ fn spawn(mut command: Command) -> Result<(Child, PathBuf)> {
 
 /// A daemon of this process's own. It stops cleanly when this is dropped, or the process dies.
 ///
-/// ```no_run
+/// ```
+/// # let _daemon = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/common/example_daemon.rs"));
 /// let dir = tempfile::tempdir()?;
 /// let daemon = blockd::PrivateDaemon::start("blockd", dir.path(), ["--memory", "256MiB"])?;
 /// daemon.client().put("greeting", "hello", blockd::Level::MEMORY_ONLY)?;

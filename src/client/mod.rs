@@ -59,7 +59,8 @@ const CHECKPOINT_STEM_CHARS: usize = 48;
 /// It reconnects after a restart. A write that was in flight then fails with
 /// [`Unavailable`](ErrorKind::Unavailable), and is not retried.
 ///
-/// ```no_run
+/// ```
+/// # let _daemon = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/common/example_daemon.rs"));
 /// use std::sync::Arc;
 ///
 /// use arrow_array::{Int64Array, RecordBatch};

@@ -17,7 +17,7 @@ use super::{
     waves,
 };
 use crate::{
-    protocol::{Body, Reply, Request},
+    protocol::{Body, CHUNK_BYTES, Reply, Request},
     shm::{Extent, FRAME_BYTES, Mapping, copy_pieces, fork::PrivateFd, preallocate},
     types::{
         Error, ErrorKind, Level, Result, Tier, check_interrupt, limits::MAX_INLINE_BYTES, parallel,
@@ -38,9 +38,6 @@ const MAX_AHEAD_BYTES: u64 = 256 << 20;
 
 /// How much is written between checks for an interrupt.
 const MAX_STEP_BYTES: u64 = 256 << 20;
-
-/// The size of the disk tier's chunks, which the daemon then need not gather.
-const DISK_FRAME_BYTES: usize = 256 << 10;
 
 /// Where a value is to go.
 #[derive(Clone, Copy)]
@@ -156,7 +153,7 @@ impl<'a> Sink<'a> {
         if self.target.tier == Tier::Disk {
             for mut piece in pieces {
                 while !piece.is_empty() {
-                    let room = DISK_FRAME_BYTES - self.written as usize % DISK_FRAME_BYTES;
+                    let room = CHUNK_BYTES - self.written as usize % CHUNK_BYTES;
                     let (frame, rest) = piece.split_at(room.min(piece.len()));
                     self.lease.write(frame)?;
                     (self.written, piece) = (self.written + frame.len() as u64, rest);

@@ -67,7 +67,7 @@ impl Encoder {
     }
 }
 
-/// Whether Arrow's writer, given a slice of this type, writes all of the parent's data.
+/// Whether Arrow's writer, given a slice of this type, may write all of the parent's data.
 fn keeps_parent(data_type: &DataType) -> bool {
     use DataType::*;
     matches!(data_type, Utf8View | BinaryView | ListView(_) | LargeListView(_) | Union(..))

@@ -12,7 +12,7 @@ use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef, TimeUnit::*};
 use flatbuffers::VerifierOptions;
 use foldhash::HashMap;
 
-use crate::types::{Context, Error, Result};
+use crate::types::{Context, Error, Result, text::nearest};
 
 /// How deep a column's type may nest. Arrow's IPC readers give up a little beyond this.
 pub const MAX_SCHEMA_DEPTH: usize = 56;
@@ -48,11 +48,7 @@ pub fn project(schema: &Schema, columns: &[impl AsRef<str>]) -> Result<Vec<usize
 
 fn unknown_column(schema: &Schema, name: &str) -> Error {
     let names = || schema.fields().iter().map(|field| field.name());
-    let hint = names()
-        .map(|other| (strsim::jaro_winkler(&name.to_lowercase(), &other.to_lowercase()), other))
-        .filter(|(likeness, _)| *likeness > 0.8)
-        .max_by(|a, b| a.0.total_cmp(&b.0))
-        .map_or(String::new(), |(_, nearest)| format!(" Did you mean {nearest:?}?"));
+    let hint = nearest(name, names()).map_or(String::new(), |it| format!(" Did you mean {it:?}?"));
     let shown: Vec<_> = names().take(MAX_NAMES_SHOWN).collect();
     let more = match schema.fields().len() - shown.len() {
         0 => String::new(),

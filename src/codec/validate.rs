@@ -58,7 +58,7 @@ fn is_sorted<O: ArrowNativeType>(offsets: &[O]) -> bool {
     offsets.iter().zip(&offsets[1..]).fold(true, |all, (a, b)| all & (a <= b))
 }
 
-/// Several times quicker than Arrow's check, which also reads all of a slice's parent.
+/// Several times quicker than Arrow's check.
 fn is_sound_text<O: ArrowNativeType>(data: &ArrayData) -> bool {
     if data.is_empty() {
         return true;

@@ -17,13 +17,10 @@ use std::{
 use parking_lot::{Condvar, Mutex};
 
 use crate::{
-    protocol::{Inbox, KEPT_BUFFER_BYTES, Outbox, Reply},
+    protocol::{Inbox, KEPT_BUFFER_BYTES, Outbox, Reply, SPIN},
     shm::{Answer, Mailbox, process},
     store::Grant,
 };
-
-/// A client that came back this soon is watched for this long after its next reply.
-const SPIN: Duration = Duration::from_micros(150);
 
 /// After this, the connection gives up a large buffer. Hundreds of them would add up.
 const BURST_GAP: Duration = Duration::from_millis(10);

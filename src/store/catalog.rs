@@ -383,3 +383,26 @@ fn bad_key() -> Error {
 fn name_of(key: &[u8]) -> Result<&str> {
     str::from_utf8(key).map_err(|_| Error::corrupt("the catalog has a bad name"))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::{protocol::examples, types::Level};
+
+    #[test]
+    fn example_in_the_specification_is_what_is_written() {
+        let address = OffHeapAddress::Small { offset: 0, crc: crc32fast::hash(b"hi") };
+        let record = Record {
+            meta: examples::meta(Level::OFF_HEAP_AND_DISK),
+            created_ms: 1_700_000_000_000,
+            expires_ms: None,
+            stamp: (1 << 40) + 1,
+            off_heap: Some(Stored { address, len: 2, packed: false }),
+            disk: None,
+            role: Role::Value,
+            moves: None,
+        };
+        let expected = examples::dump(include_str!("../../format-spec/data-directory.md"));
+        assert_eq!([vec![NAME, b'a'], encode(&record)].concat(), expected);
+    }
+}

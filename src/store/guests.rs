@@ -17,7 +17,7 @@ use crate::{
         peers::{Lent, Origin},
     },
     types::{
-        Error, Result,
+        CheckpointInfo, Error, Result,
         limits::{MAX_LABEL_BYTES, MAX_NAME_BYTES, check_meta, check_partitions},
     },
 };
@@ -100,10 +100,8 @@ impl Plan {
             redone != record.redone || (unpersisted != record.unpersisted && !is_new_origin);
         (guest.origin, record.level) = (lent.origin.clone(), level);
         (record.redone, record.unpersisted) = (redone, unpersisted);
-        record.shape.checkpoint = lent
-            .checkpoint
-            .clone()
-            .map(|found| crate::CheckpointInfo { automatic: false, ..found });
+        record.shape.checkpoint =
+            lent.checkpoint.clone().map(|found| CheckpointInfo { automatic: false, ..found });
         record.meta = lent.meta.clone().or(record.meta.take());
         let was_kept = std::mem::replace(&mut record.is_kept, lent.is_kept);
         if is_outdated {

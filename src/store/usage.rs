@@ -10,7 +10,7 @@ use uuid::Uuid;
 use super::{Store, block::Place, entry::Entry, graph::Dataset, index::Index};
 use crate::{
     protocol::{BlockId, COMPUTED_PREFIX, Mapper, Part, Spot},
-    types::{Level, Pins, Share, Tier, Tiers, UsageOptions, limits::MAX_SHARES},
+    types::{Blocks, Level, Pins, Share, Tier, Tiers, UsageOptions, limits::MAX_SHARES},
 };
 
 /// Up to this many entries, small values are ranked too. The index orders only the large ones.
@@ -150,7 +150,7 @@ fn rank<'a>(index: &'a Index, options: &UsageOptions) -> Vec<(Owner<'a>, Tiers<u
     all
 }
 
-fn parts(dataset: &Dataset) -> [crate::Blocks; 2] {
+fn parts(dataset: &Dataset) -> [Blocks; 2] {
     [Part::Partition, Part::ShuffleOutput].map(|part| dataset.blocks(part))
 }
 

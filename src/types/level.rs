@@ -2,7 +2,7 @@ use std::{fmt, str::FromStr};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::{Error, Result};
+use super::{Error, Result, text::nearest};
 
 /// One of the three places where a value can be.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -180,15 +180,11 @@ impl FromStr for Level {
         if let Some(&(_, level)) = NAMES.iter().find(|(name, _)| *name == stem) {
             return Ok(Self { replication, ..level });
         }
-        let similarity = |level: &Self| strsim::jaro_winkler(&level.to_string(), stem);
-        let nearest = Self::SINGLE_COPY
-            .into_iter()
-            .max_by(|a, b| similarity(a).total_cmp(&similarity(b)))
-            .unwrap_or_default();
-        let all = Self::SINGLE_COPY.map(|level| level.to_string()).join(", ");
+        let all = Self::SINGLE_COPY.map(|level| level.to_string());
+        let hint = nearest(stem, &all).map_or(String::new(), |it| format!(" Did you mean {it}?"));
         Err(Error::invalid(format!(
-            "unknown storage level {text:?}. Did you mean {nearest}? \
-             The levels are {all}; add _2 for a second copy."
+            "unknown storage level {text:?}.{hint} The levels are {}; add _2 for a second copy.",
+            all.join(", ")
         )))
     }
 }

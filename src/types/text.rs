@@ -1,4 +1,7 @@
-//! Users' text, made safe for a terminal.
+//! Users' text, as messages and terminals show it.
+
+/// Comparing spellings takes quadratic time, and nothing this long is a slip of the finger.
+const MAX_MISSPELT_BYTES: usize = 64;
 
 /// Whether a terminal would act on the character: by moving, recolouring or reordering text.
 pub fn is_control(c: char) -> bool {
@@ -32,4 +35,16 @@ pub fn shorten(text: &str, max_chars: usize) -> String {
         Some(_) => text.chars().take(max_chars - 1).chain(['…']).collect(),
         None => text.to_owned(),
     }
+}
+
+/// The choice that `typed` was most likely meant to be, in any case, if one is close.
+pub(crate) fn nearest<T: AsRef<str>>(
+    typed: &str,
+    choices: impl IntoIterator<Item = T>,
+) -> Option<T> {
+    let typed = Some(typed).filter(|typed| typed.len() <= MAX_MISSPELT_BYTES)?.to_lowercase();
+    let likeness = |choice: &T| strsim::jaro_winkler(&typed, &choice.as_ref().to_lowercase());
+    let scored = choices.into_iter().map(|choice| (likeness(&choice), choice));
+    let best = scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0));
+    best.map(|(_, choice)| choice)
 }

@@ -57,7 +57,8 @@ impl Client {
     /// The key must cover all that the result depends on; [`digest`] makes one from bulk data. A
     /// result may be evicted at any time, and one that finds no room is still returned.
     ///
-    /// ```no_run
+    /// ```
+    /// # let _daemon = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/common/example_daemon.rs"));
     /// use blockd::{Client, Level};
     ///
     /// let store = Client::connect()?;

@@ -43,7 +43,8 @@ use crate::types::{
 /// Transformations compute nothing. A function must give the same partition each time that it is
 /// called with the same input, because it is called again for whatever is lost.
 ///
-/// ```no_run
+/// ```
+/// # let _daemon = include!(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/common/example_daemon.rs"));
 /// use std::sync::Arc;
 ///
 /// use arrow_array::{Int64Array, RecordBatch};

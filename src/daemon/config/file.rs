@@ -7,7 +7,7 @@ use toml::de::{DeTable, DeValue};
 use super::{Options, values};
 use crate::types::{
     Error, Result,
-    text::{escape, shorten},
+    text::{escape, nearest, shorten},
 };
 
 /// How much of a line an error quotes.
@@ -82,7 +82,7 @@ fn find_key(key: &str, value: &DeValue) -> Result<usize, String> {
         return Err("the file has no sections. Put each key at the top level.".into());
     }
     names.iter().position(|name| *name == spelt).ok_or_else(|| {
-        let advice = match values::nearest(&spelt, names) {
+        let advice = match nearest(&spelt, names) {
             Some(name) => format!("Did you mean {name:?}?"),
             None => format!("The keys are {}.", names.join(", ")),
         };

@@ -7,6 +7,7 @@ use tracing::Level;
 
 use crate::types::{
     Error, Result,
+    text::nearest,
     units::{parse_duration, parse_size},
 };
 
@@ -28,17 +29,6 @@ const SIZE_UNITS: [(&str, &str); 14] = [
 ];
 const TIME_UNITS: [&str; 5] = ["seconds", "minutes", "hours", "days", "weeks"];
 const LOG_LEVELS: [&str; 5] = ["error", "warn", "info", "debug", "trace"];
-
-/// Comparing spellings takes quadratic time, and nothing this long is a slip of the finger.
-const MAX_MISSPELT_BYTES: usize = 64;
-
-/// The choice that `typed` was most likely meant to be, if any is close.
-pub fn nearest<'a>(typed: &str, choices: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = Some(typed).filter(|typed| typed.len() <= MAX_MISSPELT_BYTES)?.to_lowercase();
-    let scored = choices.into_iter().map(|choice| (strsim::jaro_winkler(&typed, choice), choice));
-    let best = scored.filter(|(score, _)| *score > 0.75).max_by(|a, b| a.0.total_cmp(&b.0));
-    best.map(|(_, choice)| choice)
-}
 
 /// Adds a right spelling to an error.
 fn suggest(error: Error, spelling: Option<String>) -> Error {

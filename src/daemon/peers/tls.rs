@@ -17,7 +17,7 @@ use rustls::{
 };
 
 use crate::types::{
-    Context, Error, Result,
+    BoxError, Context, Error, Result,
     certificates::{AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE, PEER_NAME, provider},
 };
 
@@ -45,7 +45,7 @@ pub struct Wire {
 
 impl Tls {
     pub fn load(dir: &Path) -> Result<Self> {
-        let load = || -> Result<Self, crate::BoxError> {
+        let load = || -> Result<Self, BoxError> {
             let chain = vec![read::<CertificateDer>(dir, CERTIFICATE_FILE)?];
             let key = read::<PrivateKeyDer>(dir, KEY_FILE)?;
             let mut roots = RootCertStore::empty();

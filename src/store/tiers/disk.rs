@@ -23,7 +23,7 @@ use super::{
     pins::{Grant, is_pinned},
 };
 use crate::{
-    protocol::ChunkLayout,
+    protocol::{CHUNK_BYTES, ChunkLayout},
     shm::pin,
     store::{
         ballast::Ballast,
@@ -41,9 +41,6 @@ const ROW_OVERHEAD_BYTES: u64 = 32;
 
 /// Bounds how long other writes to the catalog wait.
 const MAX_ROWS_DELETED_AT_ONCE: usize = 256;
-
-/// Part of the format.
-const CHUNK_BYTES: usize = 256 << 10;
 
 /// A chunk's key, and the sequence number that RocksDB adds to it.
 const HEAD_KEY_BYTES: u64 = 12 + 8;

@@ -152,3 +152,30 @@ fn lists<O: OffsetSizeTrait>(column: &ArrayRef) -> Result<Vec<u64>> {
         .map(|ends| hash(ends[0].as_usize() - first..ends[1].as_usize() - first))
         .collect())
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use arrow_array::{Float64Array, Int64Array, StringArray};
+
+    use super::*;
+
+    #[test]
+    fn examples_in_the_specification_are_what_is_computed() {
+        let keys: [(&str, ArrayRef); 4] = [
+            ("7, 7.0 or 7.00", Arc::new(Float64Array::from(vec![7.0]))),
+            ("-1", Arc::new(Int64Array::from(vec![-1]))),
+            ("null", Arc::new(Int64Array::from(vec![None]))),
+            ("`\"spark\"`", Arc::new(StringArray::from(vec!["spark"]))),
+        ];
+        for (label, key) in keys {
+            let hash = values(&key).unwrap()[0];
+            let batch = RecordBatch::try_from_iter([("key", key)]).unwrap();
+            let partition = partition_of_each_row(&batch, 1000).unwrap()[0];
+            let row =
+                format!("| {label} | `{hash:016x}` | `{:016x}` | {partition} |", fold(0, hash));
+            assert!(include_str!("../../../../format-spec/shuffle.md").contains(&row), "{row}");
+        }
+    }
+}
