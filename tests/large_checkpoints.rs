@@ -28,24 +28,32 @@ fn growth_bytes(work: impl FnOnce()) -> usize {
 
 #[test]
 fn incompressible_gigabyte_streams_both_ways_in_under_256_mib() {
-    const ROWS: usize = 50_000;
+    assert_streams_in_256_mib(10, 50_000, 270);
+}
+
+#[test]
+fn very_wide_table_streams_both_ways_in_under_256_mib() {
+    assert_streams_in_256_mib(6000, 250, 30);
+}
+
+fn assert_streams_in_256_mib(columns: usize, batch_rows: usize, count: usize) {
     let _alone = ALONE.lock();
     let batch = |seed| {
-        let mut random = fastrand::Rng::with_seed(seed);
+        let mut random = fastrand::Rng::with_seed(seed as u64);
         let column = |number| {
-            let values = Int64Array::from_iter_values((0..ROWS).map(|_| random.i64(..)));
+            let values = Int64Array::from_iter_values((0..batch_rows).map(|_| random.i64(..)));
             (format!("c{number}"), Arc::new(values) as ArrayRef)
         };
-        RecordBatch::try_from_iter((0..10).map(column))
+        RecordBatch::try_from_iter((0..columns).map(column))
     };
     let dir = tempdir().unwrap();
-    let batches = RecordBatchIterator::new((0..270).map(batch), batch(0).unwrap().schema());
+    let batches = RecordBatchIterator::new((0..count).map(batch), batch(0).unwrap().schema());
     let (mut checkpoint, mut rows) = (None, 0);
     let writing =
         growth_bytes(|| checkpoint = write_table(dir.path(), batches, &Options::default()).ok());
     let batches = checkpoint.unwrap().batches(None).unwrap();
     let reading = growth_bytes(|| rows = batches.map(|batch| batch.unwrap().num_rows()).sum());
-    assert_eq!(rows, 270 * ROWS);
+    assert_eq!(rows, count * batch_rows);
     assert!(writing.max(reading) < 256 << 20, "{writing} to write, {reading} to read");
 }
 

@@ -28,7 +28,7 @@ use crate::{
 pub struct PartitionWriter {
     draft: Draft,
     manifest: Manifest,
-    tuning: Tuning,
+    compact: bool,
     written: Mutex<Vec<Option<(SchemaRef, Summary)>>>,
 }
 
@@ -40,7 +40,7 @@ impl PartitionWriter {
         Ok(Self {
             draft,
             manifest: Manifest::new(Kind::Table, None),
-            tuning: Tuning::checkpoint(options.compact),
+            compact: options.compact,
             written: Mutex::new(vec![None; partitions]),
         })
     }
@@ -61,7 +61,7 @@ impl PartitionWriter {
 
     fn encode(&self, number: usize, batches: impl RecordBatchReader) -> Result<Summary> {
         let owner = self.manifest.owner(number);
-        self.draft.write_part(number, |out| encode(out, batches, self.tuning, owner))
+        self.draft.write_part(number, |out| encode(out, batches, self.compact, owner))
     }
 
     /// Its directory, as an absolute path or a URL.
@@ -127,8 +127,7 @@ pub fn write_part(
     batches: impl RecordBatchReader,
 ) -> Result<()> {
     let owner = Owner { checkpoint: id.into_bytes(), part: number as u64 };
-    let write =
-        |out: &mut dyn Write| encode(out, batches, Tuning::checkpoint(false), owner).map(drop);
+    let write = |out: &mut dyn Write| encode(out, batches, false, owner).map(drop);
     (directory::at(path)
         .and_then(|directory| directory.write_whole(&part_file(number), Box::new(write))))
     .context(|| cannot_write(path))
@@ -137,9 +136,10 @@ pub fn write_part(
 fn encode(
     out: &mut dyn Write,
     batches: impl RecordBatchReader,
-    tuning: Tuning,
+    compact: bool,
     owner: Owner,
 ) -> Result<Summary> {
+    let tuning = Tuning::checkpoint(batches.schema().fields().len(), compact);
     let mut encoder = TableEncoder::tuned(out, batches.schema(), tuning)?;
     for batch in batches {
         encoder.write(&batch?)?;

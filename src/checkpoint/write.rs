@@ -58,7 +58,8 @@ pub fn write_table(
     batches: impl RecordBatchReader,
     options: &Options,
 ) -> Result<Checkpoint> {
-    let (schema, tuning) = (batches.schema(), Tuning::checkpoint(options.compact));
+    let schema = batches.schema();
+    let tuning = Tuning::checkpoint(schema.fields().len(), options.compact);
     let cut = |batch| schema::check_batch(&schema, &batch).map(|()| tuning.slices(&batch));
     let mut slices = batches
         .flat_map(|batch| match batch.map_err(Error::from).and_then(cut) {

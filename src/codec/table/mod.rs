@@ -18,11 +18,14 @@ pub(super) use groups::joinable;
 /// work, so this spreads even a table of one column over several cores.
 const CHUNK_BYTES: usize = 4 << 20;
 
+/// In less, what each chunk costs outweighs its values. Only a group that fills a wave has less.
+const MIN_CHUNK_BYTES: usize = 8 << 10;
+
 /// Groups are encoded and decoded several at a time, in waves of at most this many.
 const WAVE_GROUPS: usize = 64;
 
-/// The most plain bytes that are decoded in a wave, unless one group has more.
-const READ_WAVE_BYTES: u64 = 48 << 20;
+/// The most plain bytes that are encoded or decoded in a wave, unless one group has more.
+const WAVE_BYTES: u64 = 48 << 20;
 
 /// What a writer trades between size, time and memory.
 #[derive(Clone, Copy)]
@@ -35,16 +38,23 @@ pub struct Tuning {
 impl Tuning {
     /// For the daemon and its clients, which have little memory to work in.
     fn block(columns: usize) -> Self {
-        Self { group_bytes: (columns << 13).clamp(8 << 20, 24 << 20), compact: false }
+        Self::new(columns, 8 << 20, false)
     }
 
     /// Larger groups give a wide table enough rows in each chunk.
-    pub fn checkpoint(compact: bool) -> Self {
-        Self { group_bytes: 24 << 20, compact }
+    pub fn checkpoint(columns: usize, compact: bool) -> Self {
+        Self::new(columns, 24 << 20, compact)
+    }
+
+    fn new(columns: usize, least_bytes: usize, compact: bool) -> Self {
+        Self {
+            group_bytes: (columns * MIN_CHUNK_BYTES).clamp(least_bytes, WAVE_BYTES as usize),
+            compact,
+        }
     }
 
     /// The most plain bytes that are encoded in a wave, unless one group has more.
     fn wave_bytes(self) -> usize {
-        2 * self.group_bytes
+        (2 * self.group_bytes).min(WAVE_BYTES as usize)
     }
 }

@@ -8,7 +8,7 @@ use arrow_data::ArrayData;
 use arrow_schema::{DataType, SchemaRef};
 
 use super::{
-    READ_WAVE_BYTES, WAVE_GROUPS, column,
+    WAVE_BYTES, WAVE_GROUPS, column,
     decoder::Table,
     index::{Chunk, Column, total},
 };
@@ -89,7 +89,7 @@ impl Scan {
         for group in self.table.container.index.groups[start..].iter().take(WAVE_GROUPS) {
             let sizes = self.projection.iter().map(|&column| group.columns[column].plain_bytes());
             let with_group = bytes.saturating_add(total(sizes));
-            if with_group > READ_WAVE_BYTES && end > start {
+            if with_group > WAVE_BYTES && end > start {
                 break;
             }
             (end, bytes) = (end + 1, with_group);
@@ -119,9 +119,8 @@ impl Scan {
         let mut changes = work::map(changes.collect(), bytes, decode)?.into_iter();
         let rooms: Vec<_> =
             chosen.iter().map(|(cell, _)| table.room(cell, cell.entry.values)).collect();
-        let mut memory = Block::new(
-            total(rooms.iter().map(|&room| room as u64)).min(READ_WAVE_BYTES * 2) as usize,
-        )?;
+        let mut memory =
+            Block::new(total(rooms.iter().map(|&room| room as u64)).min(WAVE_BYTES * 2) as usize)?;
         let mut jobs = Vec::with_capacity(chosen.len());
         for (place, (&(cell, fetched), room)) in
             (0..self.projection.len()).cycle().zip(chosen.iter().zip(rooms))
@@ -236,7 +235,7 @@ impl Table {
     fn room(&self, cell: &Cell, chunk: Chunk) -> usize {
         // An array has up to three buffers, and each is padded.
         let padding = arrays_in(self.data_type(cell)) * 3 * ALIGNMENT_BYTES;
-        let plain_bytes = if chunk.plain_bytes > READ_WAVE_BYTES { 0 } else { chunk.plain_bytes };
+        let plain_bytes = if chunk.plain_bytes > WAVE_BYTES { 0 } else { chunk.plain_bytes };
         (plain_bytes as usize + padding).next_multiple_of(ALIGNMENT_BYTES)
     }
 

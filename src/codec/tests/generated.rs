@@ -18,7 +18,7 @@ use crate::codec::{
 };
 
 fn open(table: &RecordBatch, compact: bool) -> TableDecoder {
-    let tuning = Tuning::checkpoint(compact);
+    let tuning = Tuning::checkpoint(table.num_columns(), compact);
     let mut encoder = TableEncoder::tuned(Vec::new(), table.schema(), tuning).unwrap();
     encoder.write(table).unwrap();
     TableDecoder::open(Arc::new(Buffer::from_vec(encoder.finish().unwrap()))).unwrap()

@@ -183,8 +183,9 @@ impl Page<'_> {
         let (mark, len) = (out.mark(), self.values.len() as f32);
         let packed_bits = 8.0 * packed::size(self.values.len(), &self.blocks) as f32 / len;
         if out.compact
-            || sample.plane_bits() < packed_bits
-            || planes::repeat(self.values, packed_bits, out)?
+            || (sample.may_plane
+                && (sample.plane_bits() < packed_bits
+                    || planes::repeat(self.values, packed_bits, out)?))
         {
             // Subtracting from a float would smear its exponent over two planes.
             let base = if self.plan.float.is_some() { 0 } else { sample.base(self.bounds) };

@@ -8,6 +8,9 @@ use super::Bounds;
 const STRETCH_VALUES: usize = 64;
 const MAX_STRETCHES: usize = 12;
 
+/// Planes would save a shorter page a few bytes, and weighing them takes most of its time.
+const MIN_PLANED_VALUES: usize = 256;
+
 /// `n log n` for every count that a sample can have.
 static WEIGHTS: LazyLock<Vec<f32>> = LazyLock::new(|| {
     let counts = 0..=STRETCH_VALUES * MAX_STRETCHES;
@@ -26,6 +29,7 @@ pub struct Sample {
     pub values: Vec<i64>,
     stretch: usize,
     compact: bool,
+    pub may_plane: bool,
 }
 
 impl Sample {
@@ -33,7 +37,8 @@ impl Sample {
         let stretches = (page.len() / (16 * STRETCH_VALUES)).clamp(3, MAX_STRETCHES);
         let shares = page.chunks(page.len().div_ceil(stretches).max(STRETCH_VALUES));
         let values = shares.flat_map(|share| &share[..share.len().min(STRETCH_VALUES)]);
-        Self { values: values.copied().collect(), stretch: STRETCH_VALUES, compact }
+        let may_plane = compact || page.len() >= MIN_PLANED_VALUES;
+        Self { values: values.copied().collect(), stretch: STRETCH_VALUES, compact, may_plane }
     }
 
     pub fn map(&self, change: impl FnMut(i64) -> i64) -> Self {
@@ -68,7 +73,8 @@ impl Sample {
         let stretches = self.values.chunks(self.stretch);
         let packed: usize = stretches.map(|values| Bounds::of(values).bits() * values.len()).sum();
         // A block is longer than a stretch, so its values are further apart.
-        (packed as f32 / len + 0.25).min(self.plane_bits())
+        let packed_bits = packed as f32 / len + 0.25;
+        if self.may_plane { packed_bits.min(self.plane_bits()) } else { packed_bits }
     }
 
     /// The bits for each value in planes.
