@@ -133,9 +133,10 @@ impl Directory for Prefix {
         let writer = Arc::new(Mutex::new(writer.with_max_concurrency(PIECES_IN_FLIGHT)));
         let mut upload = Upload { writer, is_ending: false };
         let mut out = io::BufWriter::with_capacity(PIECE_BYTES / 8, &mut upload);
-        write(&mut out)?;
-        out.into_inner().map_err(io::IntoInnerError::into_error)?;
-        upload.end()
+        let written = write(&mut out).and_then(|()| Ok(out.flush()?));
+        // After a failure, dropping it whole would wait for the server again.
+        drop(out.into_parts());
+        written.and_then(|()| upload.end())
     }
 
     fn commit(&self, manifest: &[u8]) -> Result<()> {

@@ -54,6 +54,9 @@ impl Stamp {
     /// such a value.
     pub const LAST_MOVE: u32 = u32::MAX;
 
+    /// The moves of a value that has just gained copies, under a new version.
+    pub const GAINED_COPIES: u32 = 1 << 31;
+
     /// When the version was made, by its writer's clock.
     pub fn time(version: u64) -> Duration {
         Duration::from_micros(version >> 8)

@@ -115,7 +115,7 @@ impl Plan {
         let old_stamp =
             old.and_then(|old| Some(Stamp { version: old.meta.version, moves: old.moves? }));
         // Anything else may be of a version that has been here, and has been replaced.
-        let is_put = authority == Authority::New && stamp.moves == 0;
+        let is_put = authority == Authority::New && matches!(stamp.moves, 0 | Stamp::GAINED_COPIES);
         let is_unseen = stamp.version > index.horizon;
         let is_recent = || {
             Duration::from_millis(clock::calendar_ms()) < Stamp::time(stamp.version) + DELETE_KEPT
@@ -128,7 +128,11 @@ impl Plan {
         match (old, old_stamp) {
             _ if matches!(authority, Authority::InPlaceOf(_)) => {}
             // A value that gains copies takes a new version, which must not pass for a later put.
-            (_, Some(old_stamp)) if old_stamp > stamp => return Ok(!is_put || old_stamp.moves == 0),
+            (_, Some(old_stamp)) if old_stamp > stamp => {
+                return Ok(!(is_put
+                    && stamp.moves == 0
+                    && old_stamp.moves >= Stamp::GAINED_COPIES));
+            }
             (Some(old), Some(old_stamp))
                 if old_stamp == stamp && (copies.is_none() || old.copies().next().is_some()) =>
             {

@@ -99,6 +99,17 @@ fn write_that_a_change_to_more_copies_overtakes_is_not_acknowledged() {
 }
 
 #[test]
+fn value_gains_its_copy_on_a_daemon_that_has_another_of_that_name() {
+    let cluster = Cluster::start(2, "");
+    cluster[0].put("a", "moved", Level::MEMORY_ONLY).unwrap();
+    thread::sleep(Duration::from_millis(2));
+    cluster[1].put("a", "other", Level::MEMORY_ONLY).unwrap();
+    cluster[0].persist("a", level("MEMORY_ONLY_2")).unwrap();
+    assert_eq!(cluster.holders("a").len(), 2);
+    cluster.clients().for_each(|store| assert_holds(store, "a", b"moved"));
+}
+
+#[test]
 fn replicated_put_that_overlaps_a_change_to_one_copy_leaves_one_of_the_new_values() {
     let cluster = Cluster::start(3, "");
     let twice = level("MEMORY_ONLY_2");

@@ -154,7 +154,7 @@ impl Shuffle {
     pub fn merge(&self, buckets: Vec<Bucket>) -> Result<Table> {
         let schema = codec::unify(buckets.iter().map(|each| (&each.schema, each.output_rows)))?;
         let batches = buckets.into_iter().flat_map(|bucket| bucket.batches);
-        let batches = batches.map(|batch| match batch.schema_ref().fields() == schema.fields() {
+        let batches = batches.map(|batch| match *batch.schema_ref() == schema {
             true => Ok(batch),
             false => codec::conform(&batch, &schema),
         });

@@ -49,7 +49,7 @@ impl Cluster {
             return self.install(&poll, heads, holders, Here::With(staged)).map(|()| true);
         }
         // Only this daemon knows whether the value is still there, so it goes first.
-        (heads[0].1.meta.version, heads[0].1.moves) = (stamp.version, Some(1));
+        (heads[0].1.meta.version, heads[0].1.moves) = (stamp.version, Some(Stamp::GAINED_COPIES));
         if !self.store.install(&heads, staged, Authority::InPlaceOf(version), &self.origin)? {
             return Ok(false);
         }

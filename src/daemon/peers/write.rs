@@ -177,6 +177,7 @@ impl Cluster {
             if m == self.me { is_alongside } else { calls.iter().all(|call| call.member != m) }
         };
         let others: Vec<_> = poll.voters().filter(is_other).collect();
+        let is_write = heads.iter().all(|(_, head)| head.moves == Some(0));
         let (ask, mut failure) = (Ask::Install { heads, is_new: true }, unanswered);
         let mut taken = calls.len() + usize::from(!is_alongside);
         let has_holders = !calls.is_empty() || failure.is_some();
@@ -203,6 +204,10 @@ impl Cluster {
             match answer {
                 Ok(_) => taken += 1,
                 Err(cause) if member == self.me || is_owner(member) => failure = Some(cause),
+                // That member has a head which would undo it.
+                Err(cause) if is_write && cause.kind() == ErrorKind::NotFound => {
+                    failure = Some(cause)
+                }
                 Err(cause) => missed = Some(cause),
             }
         }
