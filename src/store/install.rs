@@ -127,11 +127,11 @@ impl Plan {
         }
         match (old, old_stamp) {
             _ if matches!(authority, Authority::InPlaceOf(_)) => {}
-            // A value that gains copies takes a new version, which must not pass for a later put.
             (_, Some(old_stamp)) if old_stamp > stamp => {
-                return Ok(!(is_put
-                    && stamp.moves == 0
-                    && old_stamp.moves >= Stamp::GAINED_COPIES));
+                // A value that gains copies takes a new version, which must not pass for a later put.
+                let may_be_earlier =
+                    old_stamp.version > stamp.version && old_stamp.moves >= Stamp::GAINED_COPIES;
+                return Ok(!(is_put && stamp.moves == 0 && may_be_earlier));
             }
             (Some(old), Some(old_stamp))
                 if old_stamp == stamp && (copies.is_none() || old.copies().next().is_some()) =>
