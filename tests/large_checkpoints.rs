@@ -33,7 +33,7 @@ fn incompressible_gigabyte_streams_both_ways_in_under_256_mib() {
 
 #[test]
 fn very_wide_table_streams_both_ways_in_under_256_mib() {
-    assert_streams_in_256_mib(6000, 250, 30);
+    assert_streams_in_256_mib(6000, 25, 200);
 }
 
 fn assert_streams_in_256_mib(columns: usize, batch_rows: usize, count: usize) {

@@ -101,12 +101,14 @@ impl<W: Write> TableEncoder<W> {
     }
 
     fn add_group(&mut self, group: PlainGroup) -> Result<()> {
-        let is_full = self.wave_bytes() + group.bytes > self.tuning.wave_bytes();
-        if is_full || self.wave.len() == WAVE_GROUPS {
+        let bytes = group.bytes;
+        let lacks_room = |this: &Self| this.wave_bytes() + bytes > this.tuning.wave_bytes();
+        if lacks_room(self) && !self.wave.is_empty() {
             self.encode_wave()?;
         }
         self.wave.push(group);
-        Ok(())
+        // The next is likely to be as large, and would be held while this wave is encoded.
+        if lacks_room(self) || self.wave.len() == WAVE_GROUPS { self.encode_wave() } else { Ok(()) }
     }
 
     fn wave_bytes(&self) -> usize {

@@ -17,6 +17,9 @@ use crate::{
 /// few hundred bytes beyond its values, and may keep a large parent alive.
 const MAX_LOOSE_PIECES: usize = 256;
 
+/// The same, for all the columns together.
+const MAX_LOOSE_ARRAYS: usize = 32 << 10;
+
 /// Some rows that are to stay in one group.
 pub struct Slice {
     pub(super) batch: RecordBatch,
@@ -112,11 +115,12 @@ impl Grouper {
             open.rows += rows as u64;
             open.bytes += bytes;
             self.open_weight += weight;
-            self.loose_pieces = (self.loose_pieces + 1) % MAX_LOOSE_PIECES;
+            let most = (MAX_LOOSE_ARRAYS / arrays.len().max(1)).clamp(2, MAX_LOOSE_PIECES);
+            self.loose_pieces = (self.loose_pieces + 1) % most;
             for (column, array) in open.columns.iter_mut().zip(arrays) {
                 column.pieces.push(array);
                 if self.loose_pieces == 0 {
-                    let loose = column.pieces.split_off(column.pieces.len() - MAX_LOOSE_PIECES);
+                    let loose = column.pieces.split_off(column.pieces.len() - most);
                     column.pieces.push(make_array(arrays::trim(&join(&loose)?)?));
                 }
             }
