@@ -17,6 +17,7 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 import threadpoolctl
@@ -344,3 +345,17 @@ def test_shuffle_leaves_each_partition_only_its_own_values_of_a_large_dictionary
     shuffled = store.from_table(pa.table({"word": words}), 1).shuffle("word", 100)
     (chunk,) = shuffled.partition(0)["word"].chunks
     assert 0 < len(chunk) == len(chunk.dictionary) < 100
+
+
+def test_long_chain_that_passes_a_column_on_keeps_few_of_its_steps_in_memory(store):
+    rows = 100_000
+
+    def step(table):
+        assert pa.total_allocated_bytes() < before + 10 * 8 * rows
+        return table.set_column(1, "count", pc.add(table["count"], 1))
+
+    before = pa.total_allocated_bytes()
+    data = store.source(1, lambda _: {"id": np.arange(rows), "count": np.zeros(rows, int)})
+    for _ in range(50):
+        data = data.map_partitions(step)
+    assert data.collect() == pa.table({"id": np.arange(rows), "count": np.full(rows, 50)})

@@ -15,6 +15,7 @@ use super::{
     action::Action,
     node::{Node, Operation, Recipe},
     outputs::ThinOutputs,
+    sharing::Footprint,
     shuffle::{Bucket, Shuffle},
 };
 use crate::{
@@ -32,6 +33,9 @@ const MAX_SHARED: usize = 4;
 /// A block has at most two copies, and each that is found damaged is dropped.
 const MAX_DAMAGED_READS: usize = 3;
 
+/// After this many steps in a row have passed on memory of their input, the result is copied.
+const MAX_LAYERS: u32 = 4;
+
 /// How much of a stored partition is needed.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Want {
@@ -46,6 +50,8 @@ struct Made {
     table: Table,
     /// What making it again would take, from the nearest stored ancestors.
     cost: Duration,
+    /// How many earlier steps' tables it may keep alive.
+    layers: u32,
 }
 
 enum Step {
@@ -64,6 +70,7 @@ struct Frame {
     claim: Option<Claim>,
     inputs: Vec<Table>,
     cost: Duration,
+    layers: u32,
     /// For a partition of a shuffle: its share of each output, and the outputs yet to be read.
     buckets: Vec<Option<Bucket>>,
     unread: VecDeque<u32>,
@@ -113,6 +120,7 @@ impl<'a> Evaluator<'a> {
                 (Step::Made(made), Some(waiting)) => {
                     waiting.inputs.push(made.table);
                     waiting.cost += made.cost;
+                    waiting.layers = waiting.layers.max(made.layers);
                 }
                 (Step::Stored, Some(_)) => {}
                 (last, None) => {
@@ -190,7 +198,13 @@ impl<'a> Evaluator<'a> {
                 Err(error) if is_transient(&error) && damage.len() < MAX_DAMAGED_READS => {
                     damage.push(error)
                 }
-                read => return Ok(Step::Made(Made { table: read?, cost: started.elapsed() })),
+                read => {
+                    return Ok(Step::Made(Made {
+                        table: read?,
+                        cost: started.elapsed(),
+                        layers: 0,
+                    }));
+                }
             }
         }
     }
@@ -205,9 +219,9 @@ impl<'a> Evaluator<'a> {
         let started = Instant::now();
         let table = Table::from_checkpoint(node.open_checkpoint()?, Some(vec![number as usize]))?;
         if want == Want::Handle {
-            return Ok(Step::Made(Made { table, cost: Duration::ZERO }));
+            return Ok(Step::Made(Made { table, cost: Duration::ZERO, layers: 0 }));
         }
-        let made = Made { table: table.load()?, cost: started.elapsed() };
+        let made = Made { table: table.load()?, cost: started.elapsed(), layers: 0 };
         self.spend(node, made.cost, 1);
         self.keep(node, number, made, claim, true)
     }
@@ -282,13 +296,22 @@ impl<'a> Evaluator<'a> {
     }
 
     fn finish(&mut self, frame: Frame) -> Result<Step> {
-        let Frame { node, recipe, part, number, claim, mut inputs, cost, buckets, .. } = frame;
+        let Frame {
+            node, recipe, part, number, claim, mut inputs, cost, mut layers, buckets, ..
+        } = frame;
         let place = || format!("in partition {number} of {}", node.title());
         let started = Instant::now();
         let table = match &recipe.operation {
             Operation::Function(function) => {
+                let given = Footprint::of(&inputs)?;
                 let made = function(number as usize, inputs);
-                made.map_err(|cause| Error::function(place(), cause))?.into_loaded()?
+                let made = made.map_err(|cause| Error::function(place(), cause))?.into_loaded()?;
+                let is_shared = given.is_shared_with(&made)?;
+                layers = if is_shared { (layers + 1) % MAX_LAYERS } else { 0 };
+                match is_shared && layers == 0 {
+                    true => Table::copy_of(made.batches()?).context(place)?,
+                    false => made,
+                }
             }
             Operation::Read(read) => check_interrupt().and_then(|()| read(number as usize))?,
             Operation::Union(_) => inputs.swap_remove(0),
@@ -306,7 +329,13 @@ impl<'a> Evaluator<'a> {
             }
         };
         self.spend(&node, started.elapsed(), 1);
-        self.keep(&node, number, Made { table, cost: cost + started.elapsed() }, claim, false)
+        self.keep(
+            &node,
+            number,
+            Made { table, cost: cost + started.elapsed(), layers },
+            claim,
+            false,
+        )
     }
 
     fn store_output(
@@ -385,6 +414,7 @@ impl Frame {
             claim,
             inputs: Vec::new(),
             cost: Duration::ZERO,
+            layers: 0,
             buckets: (0..outputs).map(|_| None).collect(),
             unread: (0..outputs).collect(),
         }

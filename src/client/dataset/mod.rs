@@ -14,6 +14,7 @@ mod parquet;
 mod persist;
 mod picture;
 mod scan;
+mod sharing;
 mod shuffle;
 mod sources;
 mod spread;
